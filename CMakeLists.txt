@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.22)
+project(subito VERSION 0.1.0 LANGUAGES CXX)
+
+option(SUBITO_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/dependencies.cmake)
+add_subdirectory(src)
+
+if(SUBITO_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "subito/export.h"
+#include "subito/tensor.h"
+
+namespace subito {
+
+using Sequence = std::vector<Tensor>;
+/// What a model takes or returns. `std::monostate` is an ONNX optional that holds nothing.
+using Value = std::variant<std::monostate, Tensor, Sequence>;
+using Inputs = std::map<std::string, Value, std::less<>>;
+
+/// The type in which a float32 model keeps its weights and activations. Its inputs and outputs
+/// keep their types, and sums accumulate in float32.
+enum class Precision { Fp32, Fp16, Bf16 };
+
+/// ONNX Runtime's four levels. All give the same answer, to rounding.
+enum class Optimization { None, Basic, Extended, All };
+
+/// Settings that apply when the session runs on a GPU.
+struct CudaOptions {
+  int device_index = 0;
+  /// Whether float32 MatMul, Conv and attention may round their operands to TF32.
+  bool use_tf32 = true;
+  /// Whether a shape that recurs is replayed as a CUDA graph.
+  bool use_graphs = true;
+  /// The `cudaStream_t` to run on. Without one the session makes its own.
+  std::optional<void*> stream{};
+  /// Caps the bytes that the session holds on the GPU. 0 is no cap.
+  size_t memory_limit = 0;
+};
+
+struct SessionOptions {
+  /// Without a value: the GPU if one is usable, else the CPU. `Session::device` tells which.
+  std::optional<DeviceKind> device{};
+  Precision precision = Precision::Fp32;
+  Optimization optimization = Optimization::All;
+  /// The CPU threads of one run. 0 is one for each core that the process may use.
+  int threads = 0;
+  /// Where compiled kernels are kept. Empty is $SUBITO_CACHE_DIR, else the user's cache folder.
+  std::filesystem::path cache_directory{};
+  CudaOptions cuda{};
+};
+
+/// An output to compute, and where to put it.
+struct OutputRequest {
+  std::string name;
+  Device device{};
+  /// Memory to write into, on whichever device. It must have the output's dtype and shape.
+  std::optional<Tensor> into{};
+};
+
+struct RunOptions {
+  /// Empty is every output, in the model's order, on the host.
+  std::vector<OutputRequest> outputs{};
+  /// If false and all outputs stay on the GPU, `run` returns once the work is on the stream.
+  bool synchronize = true;
+  /// A stop request ends the run with `ErrorCode::Cancelled`.
+  std::stop_token stop{};
+};
+
+/// An axis as the model declares it: unknown, a size, or a name.
+using DeclaredAxis = std::variant<std::monostate, int64_t, std::string>;
+
+/// An input or output as the model declares it.
+struct ValueInfo {
+  std::string name;
+  DType dtype = DType::Float32;
+  /// Without a value, the rank is not declared.
+  std::optional<std::vector<DeclaredAxis>> shape{};
+  bool is_sequence = false;
+  bool is_optional = false;
+};
+
+struct ModelMetadata {
+  std::string producer_name;
+  std::string graph_name;
+  std::string graph_description;
+  std::string domain;
+  std::string description;
+  int64_t version = 0;
+  std::map<std::string, std::string> custom;
+};
+
+/// A loaded model. Any number of threads may call `run` at once.
+class SUBITO_API Session {
+ public:
+  explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
+  /// Copies the bytes. External data is looked for in `data_directory`, and refused without one.
+  static Session from_bytes(std::span<const std::byte> model, const SessionOptions& options = {},
+                            const std::filesystem::path& data_directory = {});
+
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  /// Where the model runs.
+  Device device() const;
+  /// The inputs that a run needs.
+  const std::vector<ValueInfo>& inputs() const;
+  /// The inputs that have a default in the model, which a run may override.
+  const std::vector<ValueInfo>& overridable_inputs() const;
+  const std::vector<ValueInfo>& outputs() const;
+  const ModelMetadata& metadata() const;
+
+  /// Inputs may be on the host or on the session's device. The session stays usable after an error.
+  std::vector<Value> run(const Inputs& inputs, const RunOptions& options = {}) const;
+
+  /// Running totals by name, such as "kernels_compiled". docs/api.md lists them.
+  std::map<std::string, int64_t> counters() const;
+
+ private:
+  struct State;
+  explicit Session(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace subito

@@ -1,0 +1,30 @@
+# One object library a folder, named subito_<folder>. docs/architecture.md says which may include which.
+function(subito_module name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  if(NOT sources)
+    add_library(subito_${name} INTERFACE)
+    return()
+  endif()
+  add_library(subito_${name} OBJECT ${sources})
+  target_include_directories(subito_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(subito_${name} PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS} ${ARGN})
+  target_compile_options(subito_${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+  # Only the CPU kernels gain from more optimisation than this, and it keeps the build short.
+  if(NOT name STREQUAL "cpu")
+    target_compile_options(subito_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+  target_link_libraries(subito_internal PUBLIC subito_${name})
+endfunction()
+
+# Everything, with its internals visible: what the tests link.
+add_library(subito_internal STATIC)
+
+subito_module(base)
+subito_module(ir)
+subito_module(onnx)
+subito_module(passes)
+subito_module(runtime)
+subito_module(cpu hwy::hwy)
+subito_module(cuda)
+subito_module(flow)
+subito_module(session)

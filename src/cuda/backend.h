@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "subito/session.h"
+
+namespace subito::cuda {
+
+/// Why the GPU cannot be used, with the remedy, or nothing if it can.
+std::optional<std::string> why_unusable(int device_index);
+
+/// Throws `DeviceUnavailable` with the text of `why_unusable`.
+std::unique_ptr<Backend> make_backend(const SessionOptions& options,
+                                      std::shared_ptr<Counters> counters);
+
+/// GPU memory that belongs to no session.
+Tensor allocate(DType dtype, std::vector<int64_t> shape, int device_index);
+
+/// Copies between tensors of one byte size, at least one of them on a GPU, and waits.
+void copy(const Tensor& from, const Tensor& to);
+
+}  // namespace subito::cuda

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/assumptions.h"
+#include "ir/ops.h"
+
+namespace subito::ir {
+
+class Graph;
+struct Node;
+
+/// The ONNX node that a core op came from.
+struct Origin {
+  std::string op_type;
+  std::string name;
+};
+
+/// `Conv "encoder/conv1"`, with the name's control characters escaped.
+std::string to_string(const Origin& origin);
+
+/// The result of a node. It is a handle, valid until `Graph::prune` drops the node.
+class Value {
+ public:
+  Value() = default;
+  explicit Value(Node* node) : node_(node) {}
+
+  Graph& graph() const;
+  const Op& op() const;
+  /// The op, if it is a `T`.
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&op());
+  }
+  const std::vector<Value>& operands() const;
+  Value operand(size_t index) const { return operands()[index]; }
+  const Type& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return static_cast<int>(shape().size()); }
+  /// A negative axis counts from the end. Throws if there is no such axis.
+  const Dim& dim(int64_t axis) const;
+  /// The position in `Graph::values`.
+  size_t id() const;
+  /// How many operands and graph outputs are this value. During `rewrite` it may be too high.
+  int uses() const;
+  const std::shared_ptr<const Origin>& origin() const;
+
+  bool operator==(const Value&) const = default;
+
+ private:
+  friend class Graph;
+  Node* node_ = nullptr;
+};
+
+/// Straight-line code over core ops. All its sizes follow from its symbols.
+class Graph {
+ public:
+  /// Gives what should stand for a value, of the same shape, or nothing to keep it.
+  using Rule = std::function<std::optional<Value>(Value)>;
+
+  Graph();
+  ~Graph();
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  /// Adds a node as given. The functions of build.h are the usual way.
+  Value add(Op op, std::vector<Value> operands = {});
+  Value add_input(Type type);
+  void add_output(Value value);
+  /// Labels the nodes added from now on.
+  void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
+
+  /// Every value, each after its operands.
+  const std::vector<Value>& values() const { return values_; }
+  const std::vector<Value>& inputs() const { return inputs_; }
+  const std::vector<Value>& outputs() const { return outputs_; }
+  Assumptions& assumptions() { return assumptions_; }
+  const Assumptions& assumptions() const { return assumptions_; }
+
+  /// The one way to edit a graph. Offers each value to `rule` in order, its operands already
+  /// replaced, and then prunes. Nodes that the rule adds take the value's origin and are not
+  /// offered. If an operand's dtype was changed, the rule sees the value's old type, and the type is
+  /// inferred again if the rule keeps it. Returns whether anything was replaced.
+  bool rewrite(const Rule& rule);
+  /// Drops what no output needs, except inputs, and numbers the rest again.
+  void prune();
+
+ private:
+  std::vector<std::unique_ptr<Node>> nodes_;
+  std::vector<Value> values_;
+  std::vector<Value> inputs_;
+  std::vector<Value> outputs_;
+  Assumptions assumptions_;
+  std::shared_ptr<const Origin> origin_;
+};
+
+/// Throws an internal error if a node breaks its op's contract or has a stale type.
+void verify(const Graph& graph);
+
+/// One line a value, such as `%3 = add(%1, %2) : float32[s0,64]`.
+std::string to_string(const Graph& graph);
+
+/// Computes the outputs of a graph that has no inputs and no symbols. The CPU back end is one.
+using Evaluator = std::function<std::vector<Tensor>(Graph&)>;
+
+}  // namespace subito::ir
+
+template <>
+struct std::hash<subito::ir::Value> {
+  size_t operator()(subito::ir::Value value) const { return std::hash<const void*>()(&value.op()); }
+};

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "ir/graph.h"
+#include "ir/schedule.h"
+#include "subito/session.h"
+
+namespace subito::passes {
+
+struct Settings {
+  Optimization level = Optimization::All;
+  Precision precision = Precision::Fp32;
+  /// Folds constants. Level `None` does not use it.
+  ir::Evaluator evaluate{};
+  /// `Backend::has_attention` and `Backend::adapt`. Either may be empty.
+  std::function<bool(DType, int64_t, int64_t)> has_attention{};
+  std::function<void(ir::Graph&)> adapt{};
+};
+
+/// Runs the passes of the level, then fuses and lays out what is left. The graph keeps its inputs,
+/// its outputs' types and its guards.
+ir::Schedule compile(ir::Graph& graph, const Settings& settings);
+
+}  // namespace subito::passes

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ir/schedule.h"
+#include "subito/tensor.h"
+
+namespace subito {
+
+/// A session's running totals, which `Session::counters` reports under the same names.
+struct Counters {
+  using Count = std::atomic<int64_t>;
+  Count runs{0};
+  Count programs_built{0};    ///< The first variant of each straight-line part of the model.
+  Count variants_built{0};    ///< Further ones, because a guarded assumption failed.
+  Count kernels_compiled{0};  ///< By NVRTC, on behalf of a load or a request.
+  Count kernel_cache_hits{0};
+  Count library_plans{0};  ///< Built on behalf of a request.
+  Count allocations{0};    ///< Of working memory and GPU tensors, apart from the arena.
+  Count arena_growths{0};
+  Count kernel_launches{0};
+  Count graphs_built{0};
+  Count graph_replays{0};
+  Count host_nodes{0};  ///< ONNX nodes that computed on the host in a GPU session: strings.
+  Count readbacks{0};   ///< Waits for a value from the GPU in the middle of a run.
+  Count device_bytes{0};  ///< Held on the GPU now.
+};
+
+/// A compiled schedule and its weights. It is immutable, and threads share it.
+class Program {
+ public:
+  virtual ~Program() = default;
+};
+
+/// `rows` runs of `width` bytes, each a pitch after the last, from byte offsets into two tensors.
+struct RowCopy {
+  size_t width = 0;
+  size_t rows = 1;
+  size_t from_offset = 0;
+  size_t from_pitch = 0;
+  size_t to_offset = 0;
+  size_t to_pitch = 0;
+};
+
+/// One caller's stream, arena and per-shape state. One thread uses it at a time.
+///
+/// Work is done in the order given, but perhaps later. Tensors may be on the host or on the back
+/// end's device. Host tensors are read before a call returns, and written by `synchronize` at the
+/// latest. The caller need not keep a tensor alive for work that is pending.
+class Context {
+ public:
+  virtual ~Context() = default;
+
+  /// Uninitialised memory on the back end's device. It may outlive the context and the back end.
+  virtual Tensor allocate(DType dtype, std::vector<int64_t> shape) = 0;
+  /// The tensors have the schedule's types under `symbols`. Outputs overlap nothing.
+  virtual void run(const std::shared_ptr<const Program>& program, std::span<const int64_t> symbols,
+                   std::span<const Tensor> inputs, std::span<const Tensor> outputs) = 0;
+  virtual void copy(const Tensor& from, const Tensor& to, const RowCopy& rows) = 0;
+  /// Waits for all work, and throws what went wrong in it, such as an index out of range.
+  virtual void synchronize() = 0;
+};
+
+/// A device, as one session uses it. Any thread may call it. It outlives its programs and contexts.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual Device device() const = 0;
+  /// Whether there is a kernel for this `Attention`. If not, the passes spell it out.
+  virtual bool has_attention(DType dtype, int64_t head_size, int64_t value_size) const = 0;
+  /// Rewrites that suit this device. They run after the precision is set and before the last
+  /// folding of constants.
+  virtual void adapt(ir::Graph& /*graph*/) const {}
+  virtual std::shared_ptr<const Program> compile(ir::Schedule schedule) = 0;
+  virtual std::unique_ptr<Context> make_context() = 0;
+};
+
+}  // namespace subito
