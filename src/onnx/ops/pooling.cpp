@@ -1,0 +1,171 @@
+#include <limits>
+
+#include "onnx/ops/layers.h"
+#include "onnx/ops/neural.h"
+#include "onnx/ops/window.h"
+
+namespace subito::onnx {
+namespace {
+
+using Kind = ir::Pool::Kind;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Value image_input(NodeImporter& node) {
+  return expect_min_rank(expect_float(node.input(0), "the input"), 3, "the input");
+}
+
+Window pool_window(NodeImporter& node, Value x) {
+  return sliding_window(node, sizes_from(x, 2),
+                        node.attribute<std::vector<int64_t>>("kernel_shape"));
+}
+
+// The last axes of an unfolded x, or of something that broadcasts to it.
+std::vector<int> tap_axes(Value patches, const Window& window) {
+  return axis_range(patches.rank() - static_cast<int>(window.size()), patches.rank());
+}
+
+Value drop_tap_axes(Value reduced, const Window& window) {
+  return reshape(reduced,
+                 Shape(reduced.shape().begin(), reduced.shape().end() - std::ssize(window)));
+}
+
+// Which taps lie in x or, `with_pads`, in its padding.
+Value taps_inside(Value x, const Window& window, bool with_pads) {
+  Value inside = scalar(x.graph(), DType::Bool, 1);
+  for (size_t a = 0; a < window.size(); ++a) {
+    const Value position = tap_positions(x.graph(), window, a);
+    const Dim size = x.shape()[2 + a];
+    inside = inside & (with_pads ? position < size + window[a].pad_after
+                                 : (position >= 0) & (position < size));
+  }
+  return inside;
+}
+
+Value pool(Value x, Kind kind, const Window& window) {
+  if (window.size() <= kMaxCoreWindowRank) return x.graph().add(ir::Pool{kind, window}, {x});
+  const Value patches = widen(unfold(x, window));
+  const Value inside = taps_inside(x, window, kind == Kind::AverageWithPads);
+  const std::vector<int> axes = tap_axes(patches, window);
+  const Value pooled =
+      kind == Kind::Max
+          ? reduce(Fn::Max, select(inside, patches, -kInfinity), axes)
+          : sum(patches, axes) / sum(cast(inside, patches.dtype()), tap_axes(inside, window));
+  return cast(drop_tap_axes(pooled, window), x.dtype());
+}
+
+// The row-major position, within its channel, of each window's first largest element.
+Value first_maximum(Value x, const Window& window) {
+  const Shape image = sizes_from(x, 2);
+  const Shape strides = dense_strides(image);
+  Value position = size_value(x.graph(), 0);
+  for (size_t a = 0; a < window.size(); ++a) {
+    position = position + tap_positions(x.graph(), window, a) * strides[a];
+  }
+  const Value inside = taps_inside(x, window, false);
+  const Value patches = select(inside, unfold(x, window), -kInfinity);
+  const std::vector<int> axes = tap_axes(patches, window);
+  const Value wins = inside & (equal(patches, reduce(Fn::Max, patches, axes)) | is_nan(patches));
+  return drop_tap_axes(reduce(Fn::Min, select(wins, position, product(image)), axes), window);
+}
+
+Value to_column_major(Value position, const Shape& image) {
+  const Shape strides = dense_strides(image);
+  Value result = size_value(position.graph(), 0);
+  for (size_t a = image.size(); a-- > 0;) {
+    result = result * image[a] + pointwise(Fn::Rem, {position / strides[a], image[a]});
+  }
+  return result;
+}
+
+Results max_pool(NodeImporter& node) {
+  const DType dtype = node.input(0).dtype();
+  const bool bytes = dtype == DType::Int8 || dtype == DType::UInt8;
+  const Value x = bytes ? expect_min_rank(widen(node.input(0)), 3, "the input") : image_input(node);
+  const Window window = pool_window(node, x);
+  const Value y = cast(pool(x, Kind::Max, window), dtype);
+  if (!node.has_output(1)) return y;
+
+  const Shape image = sizes_from(x, 2);
+  Value position = first_maximum(x, window);
+  if (node.flag("storage_order")) position = to_column_major(position, image);
+  const Value channel = count_along(node.graph(), x.dim(0), 0, x.rank()) * x.dim(1) +
+                        count_along(node.graph(), x.dim(1), 1, x.rank());
+  return {y, channel * product(image) + position};
+}
+
+Results average_pool(NodeImporter& node) {
+  const Value x = image_input(node);
+  return pool(x, node.flag("count_include_pad") ? Kind::AverageWithPads : Kind::Average,
+              pool_window(node, x));
+}
+
+Value lp_norm(NodeImporter& node, Value x, const std::vector<int>& axes) {
+  const int64_t p = node.integer("p", 2);
+  expect(p > 0, "p must be positive, not {}", p);
+  const Value total = sum(pow(abs(widen(x)), p), axes);
+  return cast(pow(total, 1 / static_cast<double>(p)), x.dtype());
+}
+
+Results lp_pool(NodeImporter& node) {
+  const Value x = image_input(node);
+  const Window window = pool_window(node, x);
+  const Value patches = unfold(x, window);
+  return drop_tap_axes(lp_norm(node, patches, tap_axes(patches, window)), window);
+}
+
+Results global_average_pool(NodeImporter& node) {
+  const Value x = image_input(node);
+  return cast(mean(x, axis_range(2, x.rank())), x.dtype());
+}
+
+Results global_max_pool(NodeImporter& node) {
+  const Value x = image_input(node);
+  return reduce(Fn::Max, x, axis_range(2, x.rank()));
+}
+
+Results global_lp_pool(NodeImporter& node) {
+  const Value x = image_input(node);
+  return lp_norm(node, x, axis_range(2, x.rank()));
+}
+
+Shape unpooled_shape(NodeImporter& node, Value x) {
+  if (!node.has_input(2)) {
+    const auto taps = node.attribute<std::vector<int64_t>>("kernel_shape");
+    return joined({x.dim(0), x.dim(1)},
+                  output_sizes(transposed_window(node, sizes_from(x, 2), taps)));
+  }
+  const Shape shape = node.dims(expect_shape(node.input(2), {x.rank()}, "output_shape"));
+  for (const Dim& size : shape) {
+    if (node.assume().at_most(0, size)) continue;
+    fail(ErrorCode::InvalidArgument, "output_shape {} has a negative size",
+         node.assume().describe(shape));
+  }
+  return shape;
+}
+
+// The indices count through the result, as MaxPool's count through its input.
+Results max_unpool(NodeImporter& node) {
+  const Value x = image_input(node);
+  const Value indices =
+      expect_shape(expect_integer(node.input(1), "the indices"), x.shape(), "the indices");
+  const Shape shape = unpooled_shape(node, x);
+  const Value zeros = full(node.graph(), x.dtype(), {product(shape)}, 0);
+  return reshape(scatter(zeros, x, {indices}, {{ir::kIndexed}}), shape);
+}
+
+constexpr Operator kOperators[] = {
+    {"AveragePool", average_pool},
+    {"GlobalAveragePool", global_average_pool},
+    {"GlobalLpPool", global_lp_pool},
+    {"GlobalMaxPool", global_max_pool},
+    {"LpPool", lp_pool},
+    {"MaxPool", max_pool},
+    {"MaxUnpool", max_unpool},
+};
+
+}  // namespace
+
+std::span<const Operator> pooling_operators() { return kOperators; }
+
+}  // namespace subito::onnx

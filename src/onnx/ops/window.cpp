@@ -1,0 +1,174 @@
+#include "onnx/ops/window.h"
+
+#include <algorithm>
+
+#include "onnx/ops/layers.h"
+
+namespace subito::onnx {
+namespace {
+
+enum class AutoPad { Explicit, Valid, SameUpper, SameLower };
+
+AutoPad auto_pad(const NodeImporter& node) {
+  return choice<AutoPad>(node, "auto_pad",
+                         {{"NOTSET", AutoPad::Explicit},
+                          {"", AutoPad::Explicit},
+                          {"VALID", AutoPad::Valid},
+                          {"SAME_UPPER", AutoPad::SameUpper},
+                          {"SAME_LOWER", AutoPad::SameLower}});
+}
+
+bool is_same(AutoPad mode) { return mode == AutoPad::SameUpper || mode == AutoPad::SameLower; }
+
+std::vector<int64_t> list(const NodeImporter& node, std::string_view name, size_t count,
+                          int64_t fallback) {
+  std::vector<int64_t> values = node.attribute(name, std::vector<int64_t>{});
+  if (values.empty()) values.assign(count, fallback);
+  expect(values.size() == count, "{} must have {} values, not {}", name, count, values.size());
+  return values;
+}
+
+// The window as the attributes spell it, before the input's size has a say.
+Window declared_window(const NodeImporter& node, size_t rank, const std::vector<int64_t>& taps) {
+  expect(taps.size() == rank, "the kernel has {} axes, but the input has {} spatial axes",
+         taps.size(), rank);
+  const std::vector<int64_t> strides = list(node, "strides", rank, 1);
+  const std::vector<int64_t> dilations = list(node, "dilations", rank, 1);
+  const std::vector<int64_t> pads = auto_pad(node) == AutoPad::Explicit
+                                        ? list(node, "pads", 2 * rank, 0)
+                                        : std::vector<int64_t>(2 * rank);
+  Window window;
+  for (size_t a = 0; a < rank; ++a) {
+    expect(std::min({taps[a], strides[a], dilations[a]}) > 0,
+           "the kernel {}, strides {} and dilations {} must be positive", to_string(taps),
+           to_string(strides), to_string(dilations));
+    window.push_back({taps[a], strides[a], dilations[a], pads[a], pads[rank + a]});
+  }
+  return window;
+}
+
+Dim reach(const ir::WindowAxis& axis) { return Dim(axis.taps - 1) * axis.dilation + 1; }
+
+// A negative total pads nothing, so that the first window starts at the first element.
+void share_padding(ir::WindowAxis& axis, const Dim& wanted, AutoPad mode) {
+  const Dim total = max(wanted, 0);
+  axis.pad_before = mode == AutoPad::SameUpper ? floor_div(total, 2) : ceil_div(total, 2);
+  axis.pad_after = total - axis.pad_before;
+}
+
+Window checked(NodeImporter& node, const Shape& input, Window window) {
+  ir::Assumptions& assume = node.assume();
+  for (const ir::WindowAxis& axis : window) {
+    if (assume.at_most(0, axis.output)) continue;
+    fail(ErrorCode::InvalidArgument,
+         "an input with spatial sizes {} is too small for the kernel {}: the output would be {}",
+         assume.describe(input), assume.describe(tap_counts(window)),
+         assume.describe(output_sizes(window)));
+  }
+  return window;
+}
+
+// `start + output_step * o + tap_step * t` on one axis, to broadcast to [output..., taps...].
+Value window_index(ir::Graph& graph, const Window& window, size_t axis, const Dim& start,
+                   const Dim& output_step, const Dim& tap_step) {
+  const size_t rank = window.size();
+  ir::Index index{Shape(2 * rank, 1), start, Shape(2 * rank, 0)};
+  index.shape[axis] = window[axis].output;
+  index.steps[axis] = output_step;
+  index.shape[rank + axis] = window[axis].taps;
+  index.steps[rank + axis] = tap_step;
+  return graph.add(index);
+}
+
+}  // namespace
+
+Window sliding_window(NodeImporter& node, const Shape& input, const std::vector<int64_t>& taps) {
+  const AutoPad mode = auto_pad(node);
+  Window window = declared_window(node, input.size(), taps);
+  for (size_t a = 0; a < window.size(); ++a) {
+    ir::WindowAxis& axis = window[a];
+    if (is_same(mode)) {
+      axis.output = ceil_div(input[a], axis.stride);
+      share_padding(axis, (axis.output - 1) * axis.stride + reach(axis) - input[a], mode);
+    } else if (mode == AutoPad::Explicit && node.flag("ceil_mode")) {
+      // The last window may overhang the padding, but may not start in it.
+      const Dim overhang = min(axis.pad_after - reach(axis) + axis.stride, 0);
+      axis.output = ceil_div(axis.pad_before + input[a] + overhang, axis.stride);
+    } else {
+      const Dim padded = axis.pad_before + input[a] + axis.pad_after;
+      axis.output = floor_div(padded - reach(axis), axis.stride) + 1;
+    }
+  }
+  return checked(node, input, window);
+}
+
+Window transposed_window(NodeImporter& node, const Shape& input, const std::vector<int64_t>& taps) {
+  const size_t rank = input.size();
+  const AutoPad mode = auto_pad(node);
+  const std::vector<int64_t> extra = list(node, "output_padding", rank, 0);
+  // Some exporters put the batch and the channels in front.
+  const auto wanted = node.attribute("output_shape", std::vector<int64_t>{});
+  expect(wanted.empty() || wanted.size() == rank || wanted.size() == rank + 2,
+         "output_shape must have {} values, not {}", rank, wanted.size());
+
+  Window window = declared_window(node, rank, taps);
+  for (size_t a = 0; a < rank; ++a) {
+    ir::WindowAxis& axis = window[a];
+    const Dim unpadded = (input[a] - 1) * axis.stride + reach(axis) + extra[a];
+    if (wanted.empty() && !is_same(mode)) {
+      axis.output = unpadded - axis.pad_before - axis.pad_after;
+    } else {
+      axis.output = wanted.empty() ? input[a] * axis.stride : wanted[wanted.size() - rank + a];
+      share_padding(axis, unpadded - axis.output, mode);
+    }
+  }
+  return checked(node, input, window);
+}
+
+Shape output_sizes(const Window& window) {
+  Shape sizes;
+  for (const ir::WindowAxis& axis : window) sizes.push_back(axis.output);
+  return sizes;
+}
+
+Shape tap_counts(const Window& window) {
+  Shape counts;
+  for (const ir::WindowAxis& axis : window) counts.emplace_back(axis.taps);
+  return counts;
+}
+
+Value tap_positions(ir::Graph& graph, const Window& window, size_t axis) {
+  const ir::WindowAxis& along = window[axis];
+  return window_index(graph, window, axis, -along.pad_before, along.stride, along.dilation);
+}
+
+Value unfold(Value x, const Window& window) {
+  std::vector<Value> positions;
+  for (size_t a = 0; a < window.size(); ++a) {
+    positions.push_back(tap_positions(x.graph(), window, a));
+  }
+  const Shape shape =
+      joined({x.dim(0), x.dim(1)}, joined(output_sizes(window), tap_counts(window)));
+  return gather(x, joined({0, 1}, std::vector(window.size(), ir::kIndexed)), positions, shape,
+                ir::OutOfRange::Skip);
+}
+
+Value fold(Value patches, const Window& window) {
+  std::vector<Value> sources;
+  for (size_t a = 0; a < window.size(); ++a) {
+    const ir::WindowAxis& axis = window[a];
+    const Value offset =
+        window_index(patches.graph(), window, a, axis.pad_before, 1, -Dim(axis.dilation));
+    const Value source = offset / axis.stride;
+    sources.push_back(select(equal(source * axis.stride, offset), source, -1));
+  }
+  const Shape image = joined({patches.dim(0), patches.dim(1)}, output_sizes(window));
+  const std::vector<int> tap_axes = axis_range(static_cast<int>(image.size()), patches.rank());
+  const std::vector<int> follows =
+      joined({0, 1}, joined(std::vector(window.size(), ir::kIndexed), tap_axes));
+  const Value terms =
+      gather(patches, follows, sources, joined(image, tap_counts(window)), ir::OutOfRange::Skip);
+  return reshape(reduce(terms.dtype() == DType::Bool ? Fn::Max : Fn::Add, terms, tap_axes), image);
+}
+
+}  // namespace subito::onnx
