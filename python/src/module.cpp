@@ -1,0 +1,241 @@
+// `subito._core`: the part of the package that is on a request's path. _core.pyi gives its types.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "arrays.h"
+#include "ort/common/session.h"
+#include "subito/device.h"
+#include "subito/error.h"
+
+namespace subito::python {
+namespace {
+
+using namespace nb::literals;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using ort::InferenceSession;
+using NamedOptions = std::pair<std::string, ort::ProviderOptions>;
+
+const char* exception_name(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::InvalidArgument: return "InvalidArgument";
+    case ErrorCode::NoSuchFile: return "NoSuchFile";
+    case ErrorCode::InvalidFile: return "InvalidProtobuf";
+    case ErrorCode::InvalidModel: return "InvalidGraph";
+    case ErrorCode::NotImplemented: return "NotImplemented";
+    case ErrorCode::DeviceUnavailable:
+    case ErrorCode::DeviceFailure: return "EPFail";
+    case ErrorCode::OutOfMemory:
+    case ErrorCode::Cancelled: return "Fail";
+    case ErrorCode::Internal: break;
+  }
+  return "RuntimeException";
+}
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    // Messages quote names from the model, which need not be UTF-8.
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
+        error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
+    const nb::object type = nb::module_::import_("subito.errors").attr(exception_name(error.code()));
+    PyErr_SetObject(type.ptr(), message.ptr());
+  }
+}
+
+void open_session(InferenceSession* self, nb::handle model,
+                  const std::vector<NamedOptions>& providers, int optimization_level, int threads,
+                  std::optional<std::string> profile_prefix,
+                  std::map<std::string, std::string> entries,
+                  const std::function<void(int, const std::string&)>& log) {
+  ort::SessionConfig config{optimization_level, threads, std::move(profile_prefix),
+                            std::move(entries)};
+  for (const auto& [name, options] : providers) config.providers.push_back({name, options});
+  ort::ModelSource source;
+  if (nb::isinstance<nb::bytes>(model)) {
+    const auto bytes = nb::borrow<nb::bytes>(model);
+    source = std::span(static_cast<const std::byte*>(bytes.data()), bytes.size());
+  } else {
+    source = nb::cast<std::filesystem::path>(model);
+  }
+  const nb::gil_scoped_release unlocked;
+  new (self) InferenceSession(source, config, [&](ort::Severity severity, const std::string& text) {
+    log(static_cast<int>(severity), text);
+  });
+}
+
+/// ONNX Runtime reports missing inputs before anything else, and as a ValueError.
+void require_inputs(const Session& session, const nb::dict& feed) {
+  std::string missing;
+  for (const ValueInfo& info : session.inputs()) {
+    if (info.is_optional || feed.contains(info.name.c_str())) continue;
+    missing += (missing.empty() ? "\"" : ", \"") + info.name + '"';
+  }
+  if (!missing.empty()) throw nb::value_error(("required inputs are missing: " + missing).c_str());
+}
+
+std::optional<uintptr_t> user_stream(const InferenceSession& self) {
+  const auto& stream = self.placement().options.cuda.stream;
+  return stream ? std::optional(reinterpret_cast<uintptr_t>(*stream)) : std::nullopt;
+}
+
+struct Feed {
+  Inputs inputs;
+  /// Whether another library lent a GPU tensor, in which case results stay on the GPU too.
+  bool borrows_gpu_tensor = false;
+};
+
+Feed read_feed(const InferenceSession& self, const nb::dict& objects) {
+  require_inputs(self.session(), objects);
+  Feed feed;
+  for (const auto [key, object] : objects) {
+    if (!nb::isinstance<nb::str>(key)) throw nb::type_error("input names must be strings");
+    const ValueInfo& info = self.input(nb::cast<std::string_view>(key));
+    if (auto tensor = view_buffer(object)) {
+      feed.inputs.emplace(info.name, std::move(*tensor));
+      continue;
+    }
+    const auto [held, borrowed] = nb::cast<std::pair<HeldValue, bool>>(converter("input_value")(
+        key, object, static_cast<int>(info.dtype), info.is_sequence, user_stream(self)));
+    feed.inputs.emplace(info.name, held.value);
+    feed.borrows_gpu_tensor |= borrowed;
+  }
+  return feed;
+}
+
+/// Returns NumPy arrays, or with `as_values` or after a borrowed GPU tensor, `OrtValue`s.
+nb::list run(const InferenceSession& self, std::optional<std::vector<std::string>> names,
+             const nb::dict& objects, const ort::RunControl* control, bool as_values) {
+  const Feed feed = read_feed(self, objects);
+  RunOptions options;
+  if (control) control->apply_to(options);
+  if (names) {
+    for (std::string& name : *names) options.outputs.push_back({std::move(name)});
+  }
+  if (feed.borrows_gpu_tensor) {
+    if (options.outputs.empty()) {
+      for (const ValueInfo& info : self.session().outputs()) options.outputs.push_back({info.name});
+    }
+    for (OutputRequest& request : options.outputs) {
+      if (self.output(request.name).dtype != DType::String) request.device = self.session().device();
+    }
+    // The lender may reuse its memory as soon as we return.
+    options.synchronize = true;
+  }
+  std::vector<Value> outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = self.run(feed.inputs, options);
+  }
+  nb::list results;
+  for (Value& output : outputs) {
+    results.append(as_values || feed.borrows_gpu_tensor
+                       ? converter("ort_value")(HeldValue{std::move(output)})
+                       : to_numpy(output));
+  }
+  return results;
+}
+
+nb::list describe(const std::vector<ValueInfo>& infos) {
+  nb::list described;
+  for (const ValueInfo& info : infos) {
+    described.append(nb::make_tuple(info.name, static_cast<int>(info.dtype), info.shape,
+                                    info.is_sequence, info.is_optional));
+  }
+  return described;
+}
+
+nb::tuple metadata(const InferenceSession& self) {
+  const ModelMetadata& it = self.session().metadata();
+  return nb::make_tuple(it.producer_name, it.graph_name, it.graph_description, it.domain,
+                        it.description, it.version, it.custom);
+}
+
+std::vector<NamedOptions> providers(const InferenceSession& self) {
+  std::vector<NamedOptions> named;
+  for (const auto& [name, options] : self.placement().providers) named.emplace_back(name, options);
+  return named;
+}
+
+void define_session(nb::module_& module) {
+  using Self = const InferenceSession&;
+  nb::class_<ort::RunControl>(module, "RunControl")
+      .def(nb::init<>())
+      .def_prop_rw("terminate", &ort::RunControl::terminate, &ort::RunControl::set_terminate)
+      .def("_add_entry", &ort::RunControl::add_entry);
+  nb::class_<InferenceSession>(module, "Session")
+      .def("__init__", &open_session, "model"_a, "providers"_a, "optimization_level"_a, "threads"_a,
+           "profile_prefix"_a.none(), "entries"_a, "log"_a)
+      .def("run", &run, "names"_a.none(), "feed"_a, "control"_a.none(), "as_values"_a)
+      .def("inputs", [](Self self) { return describe(self.session().inputs()); })
+      .def("overridable_inputs",
+           [](Self self) { return describe(self.session().overridable_inputs()); })
+      .def("outputs", [](Self self) { return describe(self.session().outputs()); })
+      .def("metadata", &metadata)
+      .def("providers", &providers)
+      .def("counters", [](Self self) { return self.session().counters(); })
+      .def("end_profiling", [](Self self) { return self.profile() ? self.profile()->end() : ""; })
+      .def("profiling_start_time_ns",
+           [](Self self) { return self.profile() ? self.profile()->start_time_ns() : 0; });
+}
+
+void define_binding(nb::module_& module) {
+  using ort::IoBinding;
+  nb::class_<IoBinding>(module, "Binding")
+      .def(nb::init<const InferenceSession&>(), nb::keep_alive<1, 2>())
+      .def("bind_input", [](IoBinding& self, const std::string& name,
+                            const HeldValue& held) { self.bind_input(name, held.value); })
+      .def("bind_output",
+           [](IoBinding& self, std::string name, const HeldValue& held) {
+             const auto* tensor = std::get_if<Tensor>(&held.value);
+             if (!tensor) throw Error(ErrorCode::InvalidArgument, "only a tensor can be written to");
+             self.bind_output({std::move(name), tensor->device(), *tensor});
+           })
+      .def(
+          "bind_output_to_device",
+          [](IoBinding& self, std::string name, std::optional<int> gpu) {
+            self.bind_output({std::move(name), gpu ? Device::cuda(*gpu) : Device::cpu()});
+          },
+          "name"_a, "gpu"_a.none())
+      .def("clear_inputs", &IoBinding::clear_inputs)
+      .def("clear_outputs", &IoBinding::clear_outputs)
+      .def("run", &IoBinding::run, "control"_a.none(), Unlocked())
+      .def("synchronize", &IoBinding::synchronize, Unlocked())
+      .def("outputs", [](const IoBinding& self) {
+        nb::list outputs;
+        for (const Value& value : self.outputs()) outputs.append(HeldValue{value});
+        return outputs;
+      });
+}
+
+}  // namespace
+}  // namespace subito::python
+
+NB_MODULE(_core, module) {
+  using namespace subito;
+  // Sessions in module globals outlive the interpreter's clean-up, and that is no fault of theirs.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(python::translate_error);
+  python::define_values(module);
+  python::define_session(module);
+  python::define_binding(module);
+  module.attr("VERSION") = SUBITO_VERSION;
+  module.attr("ORT_VERSION") = ort::kOrtVersion;
+  module.def("why_cuda_is_unusable", &why_cuda_is_unusable, python::Unlocked());
+  module.def("is_news", &ort::is_news);
+  module.def("available_providers", [] {
+    std::vector<std::string> warnings;
+    std::vector<std::string> names = ort::available_providers(warnings);
+    return std::pair(std::move(names), std::move(warnings));
+  });
+}

@@ -1,0 +1,51 @@
+"""Subito runs ONNX models on an NVIDIA GPU or the CPU, behind ONNX Runtime's interface."""
+
+from subito import _core, errors
+from subito._binding import IOBinding
+from subito._environment import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_build_info,
+    get_device,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    why_cuda_is_unusable,
+)
+from subito._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from subito._session import InferenceSession, ModelMetadata, NodeArg
+from subito._value import OrtValue
+
+__version__: str = _core.VERSION
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "errors",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "why_cuda_is_unusable",
+]

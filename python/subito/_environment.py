@@ -1,0 +1,91 @@
+"""What belongs to the process: the usable providers, and logging."""
+
+import sys
+import warnings
+
+from subito import _core
+
+CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
+
+_WARNING = 2
+_default_severity = _WARNING
+
+
+def log(threshold: int, severity: int, message: str) -> None:
+    """Reports a message from the library. A negative threshold means the default one.
+
+    Warnings ignore the threshold. Many libraries turn ONNX Runtime's log off, and their users must
+    still learn that the GPU was not taken. Python's warning filters silence them.
+    """
+    if severity >= _WARNING:
+        warn(message)
+    elif severity >= (threshold if threshold >= 0 else _default_severity):
+        print(f"subito: {message}", file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    """Warns once in the life of the process."""
+    if _core.is_news(message):
+        warnings.warn(message, RuntimeWarning, stacklevel=_depth_of_caller())
+
+
+def _depth_of_caller() -> int:
+    """The `stacklevel` at which our caller finds the first frame outside this package."""
+    depth, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        depth, frame = depth + 1, frame.f_back
+    return depth
+
+
+def get_available_providers() -> list[str]:
+    """The providers that can run on this machine, best first."""
+    names, problems = _core.available_providers()
+    for problem in problems:
+        warn(problem)
+    return names
+
+
+def get_all_providers() -> list[str]:
+    """The providers that Subito has, usable here or not."""
+    return [CUDA_PROVIDER, CPU_PROVIDER]
+
+
+def get_device() -> str:
+    """Returns "GPU" if one is usable, else "CPU"."""
+    return "GPU" if CUDA_PROVIDER in get_available_providers() else "CPU"
+
+
+def why_cuda_is_unusable(device_id: int = 0) -> str | None:
+    """The cause and its remedy, or None if that GPU can be used."""
+    return _core.why_cuda_is_unusable(device_id)
+
+
+def get_build_info() -> str:
+    return f"Subito {_core.VERSION}"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """At 0 (verbose) or 1 (info), sessions say on stderr where they run."""
+    global _default_severity
+    if severity not in range(5):
+        raise ValueError(f"the severity is {severity}, but must be 0 to 4")
+    _default_severity = severity
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """Has no effect: there is one level of detail."""
+
+
+def enable_telemetry_events() -> None:
+    """Has no effect: Subito sends nothing anywhere."""
+
+
+def disable_telemetry_events() -> None:
+    """Has no effect: Subito sends nothing anywhere."""
+
+
+def preload_dlls(
+    cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
+) -> None:
+    """Has no effect: Subito finds NVIDIA's libraries by itself."""

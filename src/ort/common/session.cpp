@@ -1,0 +1,142 @@
+#include "ort/common/session.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "subito/device.h"
+#include "subito/error.h"
+
+namespace subito::ort {
+namespace {
+
+std::string entry(const SessionConfig& config, const char* key) {
+  const auto found = config.entries.find(key);
+  return found == config.entries.end() ? "" : found->second;
+}
+
+Placement place(const SessionConfig& config) {
+  std::vector<Provider> wanted = config.providers;
+  if (entry(config, "session.disable_cpu_ep_fallback") == "1") {
+    std::erase_if(wanted, [](const Provider& provider) { return provider.name == kCpuProvider; });
+    if (wanted.empty()) wanted.push_back({kCudaProvider});
+  }
+  Placement placement = ort::place(wanted);
+  placement.options.threads = std::max(config.threads, 0);
+  placement.options.optimization =
+      static_cast<Optimization>(std::clamp(config.optimization_level, 0, 3));
+  return placement;
+}
+
+Session load(const ModelSource& model, const SessionConfig& config, const SessionOptions& options) {
+  if (const auto* path = std::get_if<std::filesystem::path>(&model)) return Session(*path, options);
+  return Session::from_bytes(std::get<std::span<const std::byte>>(model), options,
+                             entry(config, "session.model_external_initializers_file_folder_path"));
+}
+
+const ValueInfo& find(const std::map<std::string_view, const ValueInfo*>& infos,
+                      std::string_view name, std::string_view role) {
+  if (const auto found = infos.find(name); found != infos.end()) return *found->second;
+  constexpr size_t kMaxLength = 300;
+  std::string names;
+  for (const auto& [known, info] : infos) {
+    names += names.empty() ? "" : ", ";
+    if (names.size() > kMaxLength) {
+      names += "...";
+      break;
+    }
+    names += fmt::format("\"{}\"", known);
+  }
+  throw Error(ErrorCode::InvalidArgument,
+              fmt::format("the model has no {} \"{}\" (it has {})", role, name,
+                          names.empty() ? "none" : names));
+}
+
+}  // namespace
+
+void RunControl::set_terminate(bool terminate) {
+  const std::scoped_lock lock(mutex_);
+  if (terminate) {
+    stop_.request_stop();
+  } else if (stop_.stop_requested()) {
+    stop_ = {};
+  }
+}
+
+bool RunControl::terminate() const {
+  const std::scoped_lock lock(mutex_);
+  return stop_.stop_requested();
+}
+
+void RunControl::add_entry(std::string_view key, std::string_view value) {
+  if (key == "disable_synchronize_execution_providers") synchronize_ = value != "1";
+}
+
+void RunControl::apply_to(RunOptions& options) const {
+  const std::scoped_lock lock(mutex_);
+  options.stop = stop_.get_token();
+  options.synchronize = synchronize_;
+}
+
+InferenceSession::InferenceSession(const ModelSource& model, const SessionConfig& config,
+                                   const Log& log) {
+  auto profile = config.profile_prefix ? std::make_unique<Profile>(*config.profile_prefix) : nullptr;
+  const auto start = Profile::Clock::now();
+  placement_ = place(config);
+  for (const std::string& warning : placement_.warnings) log(Severity::Warning, warning);
+  const Session& session = session_.emplace(load(model, config, placement_.options));
+  for (const ValueInfo& info : session.inputs()) inputs_[info.name] = &info;
+  for (const ValueInfo& info : session.overridable_inputs()) inputs_[info.name] = &info;
+  for (const ValueInfo& info : session.outputs()) outputs_[info.name] = &info;
+  log(Severity::Info, fmt::format("Subito runs the model on {}", to_string(session.device())));
+  if (profile) profile->record("session_initialization", start);
+  profile_ = std::move(profile);
+}
+
+const ValueInfo& InferenceSession::input(std::string_view name) const {
+  return find(inputs_, name, "input");
+}
+
+const ValueInfo& InferenceSession::output(std::string_view name) const {
+  return find(outputs_, name, "output");
+}
+
+std::vector<Value> InferenceSession::run(const Inputs& inputs, const RunOptions& options) const {
+  if (!profile_) return session_->run(inputs, options);
+  const auto start = Profile::Clock::now();
+  std::vector<Value> outputs = session_->run(inputs, options);
+  profile_->record("model_run", start);
+  return outputs;
+}
+
+void IoBinding::bind_input(const std::string& name, Value value) {
+  inputs_[session_.input(name).name] = std::move(value);
+}
+
+void IoBinding::bind_output(OutputRequest request) {
+  if (session_.output(request.name).dtype == DType::String) request.device = Device::cpu();
+  auto& requests = options_.outputs;
+  const auto index = static_cast<size_t>(
+      std::ranges::find(requests, request.name, &OutputRequest::name) - requests.begin());
+  requests.resize(std::max(requests.size(), index + 1));
+  outputs_.resize(requests.size());
+  outputs_[index] = request.into ? Value(*request.into) : Value();
+  requests[index] = std::move(request);
+}
+
+void IoBinding::clear_outputs() {
+  options_.outputs.clear();
+  outputs_.clear();
+}
+
+void IoBinding::run(const RunControl* control) {
+  if (options_.outputs.empty()) throw Error(ErrorCode::InvalidArgument, "no output is bound");
+  options_.stop = {};
+  options_.synchronize = true;
+  if (control) control->apply_to(options_);
+  outputs_ = session_.run(inputs_, options_);
+}
+
+void IoBinding::synchronize() const { subito::synchronize(session_.session().device()); }
+
+}  // namespace subito::ort
