@@ -19,4 +19,7 @@ SUBITO_API Tensor allocate(DType dtype, std::vector<int64_t> shape, Device devic
 /// Copies between tensors of one dtype and shape, on any devices, and waits for the copy.
 SUBITO_API void copy(const Tensor& from, const Tensor& to);
 
+/// Waits for the work on a `cudaStream_t`, or without one, for all work on the device.
+SUBITO_API void synchronize(Device device, std::optional<void*> stream = {});
+
 }  // namespace subito

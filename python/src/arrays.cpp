@@ -14,7 +14,8 @@
 namespace subito::python {
 namespace {
 
-/// How the buffer protocol and DLPack name an element type. A format of 0 means that NumPy lacks it.
+/// How the buffer protocol and DLPack name an element type. A format of 0 means that NumPy lacks
+/// it.
 struct ForeignType {
   DType dtype;
   char format;
@@ -22,12 +23,12 @@ struct ForeignType {
 };
 
 constexpr auto kForeignTypes = std::to_array<ForeignType>({
-    {DType::Float32, 'f', 2},     {DType::Int64, 'l', 0},         {DType::Int64, 'q', 0},
-    {DType::Float16, 'e', 2},     {DType::Float64, 'd', 2},       {DType::Int32, 'i', 0},
-    {DType::Int16, 'h', 0},       {DType::Int8, 'b', 0},          {DType::UInt64, 'L', 1},
-    {DType::UInt64, 'Q', 1},      {DType::UInt32, 'I', 1},        {DType::UInt16, 'H', 1},
-    {DType::UInt8, 'B', 1},       {DType::Bool, '?', 6},          {DType::BFloat16, 0, 4},
-    {DType::Float8E4M3FN, 0, 10}, {DType::Float8E4M3FNUZ, 0, 11}, {DType::Float8E5M2, 0, 12},
+    {DType::Float32, 'f', 2},       {DType::Int64, 'l', 0},         {DType::Int64, 'q', 0},
+    {DType::Float16, 'e', 2},       {DType::Float64, 'd', 2},       {DType::Int32, 'i', 0},
+    {DType::Int16, 'h', 0},         {DType::Int8, 'b', 0},          {DType::UInt64, 'L', 1},
+    {DType::UInt64, 'Q', 1},        {DType::UInt32, 'I', 1},        {DType::UInt16, 'H', 1},
+    {DType::UInt8, 'B', 1},         {DType::Bool, '?', 6},          {DType::BFloat16, 0, 4},
+    {DType::Float8E4M3FN, 0, 10},   {DType::Float8E4M3FNUZ, 0, 11}, {DType::Float8E5M2, 0, 12},
     {DType::Float8E5M2FNUZ, 0, 13}, {DType::Float8E8M0, 0, 14},
 });
 
@@ -146,8 +147,9 @@ HeldValue from_buffer(nb::handle array, int dtype) {
 
 HeldValue from_strings(const std::vector<nb::bytes>& items, std::vector<int64_t> shape) {
   const Tensor tensor(DType::String, {static_cast<int64_t>(items.size())});
-  std::ranges::transform(items, tensor.values<std::string>().begin(),
-                         [](const nb::bytes& item) { return std::string(item.c_str(), item.size()); });
+  std::ranges::transform(items, tensor.values<std::string>().begin(), [](const nb::bytes& item) {
+    return std::string(item.c_str(), item.size());
+  });
   return {tensor.reshaped(std::move(shape))};
 }
 
@@ -181,7 +183,8 @@ std::optional<Tensor> view_buffer(nb::handle array) {
   std::string_view format = buffer->format;
   if (format.size() != 1) return std::nullopt;
   const auto* type = find_type([&](const ForeignType& it) { return it.format == format[0]; });
-  if (!type || reinterpret_cast<uintptr_t>(buffer->buf) % buffer->itemsize != 0) return std::nullopt;
+  if (!type || reinterpret_cast<uintptr_t>(buffer->buf) % buffer->itemsize != 0)
+    return std::nullopt;
   std::vector<int64_t> shape(buffer->shape, buffer->shape + buffer->ndim);
   void* data = buffer->buf;
   return Tensor::wrap(type->dtype, std::move(shape), data, Device::cpu(), std::move(buffer));
@@ -196,7 +199,9 @@ nb::object to_numpy(const Value& value) {
   return arrays;
 }
 
-nb::object converter(const char* name) { return nb::module_::import_("subito._convert").attr(name); }
+nb::object converter(const char* name) {
+  return nb::module_::import_("subito._convert").attr(name);
+}
 
 void define_values(nb::module_& module) {
   using namespace nb::literals;
@@ -228,16 +233,18 @@ void define_values(nb::module_& module) {
                    [](const HeldValue& it) { return std::holds_alternative<Tensor>(it.value); })
       .def_prop_ro("is_sequence",
                    [](const HeldValue& it) { return std::holds_alternative<Sequence>(it.value); })
-      .def_prop_ro("dtype",
-                   [](const HeldValue& it) {
-                     const auto* sequence = std::get_if<Sequence>(&it.value);
-                     if (sequence && sequence->empty()) return static_cast<int>(DType::Float32);
-                     return static_cast<int>((sequence ? sequence->front() : tensor_of(it)).dtype());
-                   })
+      .def_prop_ro(
+          "dtype",
+          [](const HeldValue& it) {
+            const auto* sequence = std::get_if<Sequence>(&it.value);
+            if (sequence && sequence->empty()) return static_cast<int>(DType::Float32);
+            return static_cast<int>((sequence ? sequence->front() : tensor_of(it)).dtype());
+          })
       .def_prop_ro("shape", [](const HeldValue& it) { return tensor_of(it).shape(); })
       .def_prop_ro("byte_size", [](const HeldValue& it) { return tensor_of(it).byte_size(); })
-      .def_prop_ro("address",
-                   [](const HeldValue& it) { return reinterpret_cast<uintptr_t>(tensor_of(it).data()); })
+      .def_prop_ro(
+          "address",
+          [](const HeldValue& it) { return reinterpret_cast<uintptr_t>(tensor_of(it).data()); })
       .def_prop_ro("gpu",
                    [](const HeldValue& it) {
                      const Device device = tensor_of(it).device();

@@ -48,7 +48,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     // Messages quote names from the model, which need not be UTF-8.
     const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
         error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
-    const nb::object type = nb::module_::import_("subito.errors").attr(exception_name(error.code()));
+    const nb::object type =
+        nb::module_::import_("subito.errors").attr(exception_name(error.code()));
     PyErr_SetObject(type.ptr(), message.ptr());
   }
 }
@@ -127,7 +128,8 @@ nb::list run(const InferenceSession& self, std::optional<std::vector<std::string
       for (const ValueInfo& info : self.session().outputs()) options.outputs.push_back({info.name});
     }
     for (OutputRequest& request : options.outputs) {
-      if (self.output(request.name).dtype != DType::String) request.device = self.session().device();
+      if (self.output(request.name).dtype != DType::String)
+        request.device = self.session().device();
     }
     // The lender may reuse its memory as soon as we return.
     options.synchronize = true;
@@ -198,7 +200,8 @@ void define_binding(nb::module_& module) {
       .def("bind_output",
            [](IoBinding& self, std::string name, const HeldValue& held) {
              const auto* tensor = std::get_if<Tensor>(&held.value);
-             if (!tensor) throw Error(ErrorCode::InvalidArgument, "only a tensor can be written to");
+             if (!tensor)
+               throw Error(ErrorCode::InvalidArgument, "only a tensor can be written to");
              self.bind_output({std::move(name), tensor->device(), *tensor});
            })
       .def(

@@ -29,8 +29,8 @@ Profile::Profile(const std::string& file_prefix) {
   std::tm local{};
   std::array<char, 32> stamp{};
   std::strftime(stamp.data(), stamp.size(), "%F_%H-%M-%S", localtime_r(&seconds, &local));
-  path_ = fmt::format("{}_{}_{:03}.json", file_prefix, stamp.data(),
-                      start_time_ns_ / 1'000'000 % 1000);
+  path_ =
+      fmt::format("{}_{}_{:03}.json", file_prefix, stamp.data(), start_time_ns_ / 1'000'000 % 1000);
 }
 
 Profile::~Profile() {

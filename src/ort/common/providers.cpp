@@ -134,7 +134,8 @@ void stand_in_for_tensorrt(const Provider& tensorrt, ProviderOptions& cuda) {
   const OptionReader read(tensorrt);
   const bool fp16 = read.flag("trt_fp16_enable");
   if (read.flag("trt_bf16_enable") || fp16) cuda.try_emplace("precision", fp16 ? "fp16" : "bf16");
-  if (read.has("device_id")) cuda.try_emplace("device_id", fmt::format("{}", read.number<int>("device_id")));
+  if (read.has("device_id"))
+    cuda.try_emplace("device_id", fmt::format("{}", read.number<int>("device_id")));
   if (const auto stream = user_stream(read); stream && !cuda.contains("user_compute_stream")) {
     cuda["has_user_compute_stream"] = "1";
     cuda["user_compute_stream"] = fmt::format("{}", reinterpret_cast<uintptr_t>(*stream));

@@ -47,9 +47,8 @@ const ValueInfo& find(const std::map<std::string_view, const ValueInfo*>& infos,
     }
     names += fmt::format("\"{}\"", known);
   }
-  throw Error(ErrorCode::InvalidArgument,
-              fmt::format("the model has no {} \"{}\" (it has {})", role, name,
-                          names.empty() ? "none" : names));
+  throw Error(ErrorCode::InvalidArgument, fmt::format("the model has no {} \"{}\" (it has {})",
+                                                      role, name, names.empty() ? "none" : names));
 }
 
 }  // namespace
@@ -80,7 +79,8 @@ void RunControl::apply_to(RunOptions& options) const {
 
 InferenceSession::InferenceSession(const ModelSource& model, const SessionConfig& config,
                                    const Log& log) {
-  auto profile = config.profile_prefix ? std::make_unique<Profile>(*config.profile_prefix) : nullptr;
+  auto profile =
+      config.profile_prefix ? std::make_unique<Profile>(*config.profile_prefix) : nullptr;
   const auto start = Profile::Clock::now();
   placement_ = place(config);
   for (const std::string& warning : placement_.warnings) log(Severity::Warning, warning);
