@@ -1,0 +1,10 @@
+// The whole C++ API.
+#pragma once
+
+#include "subito/check.h"
+#include "subito/device.h"
+#include "subito/error.h"
+#include "subito/operators.h"
+#include "subito/session.h"
+#include "subito/tensor.h"
+#include "subito/tensor_file.h"
