@@ -53,17 +53,25 @@ SUBITO_API size_t element_size(DType dtype);
 template <class T>
 constexpr DType dtype_of() {
   using U = std::remove_cv_t<T>;
-  if constexpr (std::is_same_v<U, float>) return DType::Float32;
-  else if constexpr (std::is_same_v<U, double>) return DType::Float64;
-  else if constexpr (std::is_same_v<U, bool>) return DType::Bool;
-  else if constexpr (std::is_same_v<U, std::string>) return DType::String;
+  if constexpr (std::is_same_v<U, float>)
+    return DType::Float32;
+  else if constexpr (std::is_same_v<U, double>)
+    return DType::Float64;
+  else if constexpr (std::is_same_v<U, bool>)
+    return DType::Bool;
+  else if constexpr (std::is_same_v<U, std::string>)
+    return DType::String;
   else {
     static_assert(std::is_integral_v<U>, "this type is no tensor element");
     constexpr bool kSigned = std::is_signed_v<U>;
-    if constexpr (sizeof(U) == 1) return kSigned ? DType::Int8 : DType::UInt8;
-    else if constexpr (sizeof(U) == 2) return kSigned ? DType::Int16 : DType::UInt16;
-    else if constexpr (sizeof(U) == 4) return kSigned ? DType::Int32 : DType::UInt32;
-    else return kSigned ? DType::Int64 : DType::UInt64;
+    if constexpr (sizeof(U) == 1)
+      return kSigned ? DType::Int8 : DType::UInt8;
+    else if constexpr (sizeof(U) == 2)
+      return kSigned ? DType::Int16 : DType::UInt16;
+    else if constexpr (sizeof(U) == 4)
+      return kSigned ? DType::Int32 : DType::UInt32;
+    else
+      return kSigned ? DType::Int64 : DType::UInt64;
   }
 }
 

@@ -5,11 +5,11 @@ namespace subito {
 
 struct FloatFormat {
   enum Specials {
-    Ieee,          ///< The top exponent holds infinities and NaNs.
-    NanOnly,       ///< All ones is NaN; there is no infinity.
+    Ieee,            ///< The top exponent holds infinities and NaNs.
+    NanOnly,         ///< All ones is NaN; there is no infinity.
     NanAtMinusZero,  ///< The code of -0 is NaN; there is no infinity.
-    Finite,        ///< Every code is a number.
-    PowerOfTwo,    ///< No sign and no zero; all ones is NaN.
+    Finite,          ///< Every code is a number.
+    PowerOfTwo,      ///< No sign and no zero; all ones is NaN.
   };
   int exponent_bits;
   int mantissa_bits;

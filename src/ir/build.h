@@ -41,6 +41,7 @@ class Operand {
   // NOLINTEND(*-explicit-*)
 
   const Value* value() const { return std::get_if<Value>(&held_); }
+  bool is_real() const { return std::holds_alternative<double>(held_); }
   Value to_value(Graph& graph, DType dtype) const;
 
  private:
@@ -57,28 +58,61 @@ template <class A, class B>
 concept Operands = (std::same_as<A, Value> || std::same_as<B, Value>) &&
                    std::convertible_to<A, Operand> && std::convertible_to<B, Operand>;
 
-template <class A, class B> requires Operands<A, B>
-Value operator+(const A& a, const B& b) { return pointwise(Fn::Add, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator-(const A& a, const B& b) { return pointwise(Fn::Sub, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator*(const A& a, const B& b) { return pointwise(Fn::Mul, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator/(const A& a, const B& b) { return pointwise(Fn::Div, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator&(const A& a, const B& b) { return pointwise(Fn::And, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator|(const A& a, const B& b) { return pointwise(Fn::Or, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator^(const A& a, const B& b) { return pointwise(Fn::Xor, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator<(const A& a, const B& b) { return pointwise(Fn::Less, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator<=(const A& a, const B& b) { return pointwise(Fn::LessEqual, {a, b}); }
-template <class A, class B> requires Operands<A, B>
-Value operator>(const A& a, const B& b) { return pointwise(Fn::Less, {b, a}); }
-template <class A, class B> requires Operands<A, B>
-Value operator>=(const A& a, const B& b) { return pointwise(Fn::LessEqual, {b, a}); }
+template <class A, class B>
+  requires Operands<A, B>
+Value operator+(const A& a, const B& b) {
+  return pointwise(Fn::Add, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator-(const A& a, const B& b) {
+  return pointwise(Fn::Sub, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator*(const A& a, const B& b) {
+  return pointwise(Fn::Mul, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator/(const A& a, const B& b) {
+  return pointwise(Fn::Div, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator&(const A& a, const B& b) {
+  return pointwise(Fn::And, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator|(const A& a, const B& b) {
+  return pointwise(Fn::Or, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator^(const A& a, const B& b) {
+  return pointwise(Fn::Xor, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator<(const A& a, const B& b) {
+  return pointwise(Fn::Less, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator<=(const A& a, const B& b) {
+  return pointwise(Fn::LessEqual, {a, b});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator>(const A& a, const B& b) {
+  return pointwise(Fn::Less, {b, a});
+}
+template <class A, class B>
+  requires Operands<A, B>
+Value operator>=(const A& a, const B& b) {
+  return pointwise(Fn::LessEqual, {b, a});
+}
 inline Value operator-(Value x) { return pointwise(Fn::Neg, {x}); }
 inline Value operator~(Value x) { return pointwise(Fn::Not, {x}); }
 

@@ -7,8 +7,17 @@ namespace subito::ir {
 
 struct Activation {
   enum Kind {
-    Relu, Tanh, Sigmoid, Affine, LeakyRelu, ThresholdedRelu, ScaledTanh, HardSigmoid, Elu,
-    Softsign, Softplus,
+    Relu,
+    Tanh,
+    Sigmoid,
+    Affine,
+    LeakyRelu,
+    ThresholdedRelu,
+    ScaledTanh,
+    HardSigmoid,
+    Elu,
+    Softsign,
+    Softplus,
   };
   Kind kind = Tanh;
   float alpha = 0;

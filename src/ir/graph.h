@@ -84,8 +84,8 @@ class Graph {
 
   /// The one way to edit a graph. Offers each value to `rule` in order, its operands already
   /// replaced, and then prunes. Nodes that the rule adds take the value's origin and are not
-  /// offered. If an operand's dtype was changed, the rule sees the value's old type, and the type is
-  /// inferred again if the rule keeps it. Returns whether anything was replaced.
+  /// offered. If an operand's dtype was changed, the rule sees the value's old type, and the type
+  /// is inferred again if the rule keeps it. Returns whether anything was replaced.
   bool rewrite(const Rule& rule);
   /// Drops what no output needs, except inputs, and numbers the rest again.
   void prune();

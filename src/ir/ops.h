@@ -127,8 +127,8 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-/// Folds ascending `axes` to size 1 with Add, Mul, Min or Max. Bools take Min and Max only. An empty
-/// fold gives the identity: 0, 1, or the type's extreme, which for floats is infinite.
+/// Folds ascending `axes` to size 1 with Add, Mul, Min or Max. Bools take Min and Max only. An
+/// empty fold gives the identity: 0, 1, or the type's extreme, which for floats is infinite.
 struct Reduce {
   Fn fn = Fn::Add;
   std::vector<int> axes;
@@ -169,10 +169,10 @@ struct WindowAxis {
   bool operator==(const WindowAxis&) const = default;
 };
 
-/// (x [N, C, spatial...], weights [G, M/G, C/G, taps...]) gives [N, M, output...], with one to three
-/// spatial axes, constant weight sizes and the dtypes of `MatMul`. Output `o` and tap `t` meet input
-/// `o * stride + t * dilation - pad_before`, or zero outside x. If `transposed`, input `i` and tap
-/// `t` add to output `i * stride + t * dilation - pad_before`.
+/// (x [N, C, spatial...], weights [G, M/G, C/G, taps...]) gives [N, M, output...], with one to
+/// three spatial axes, constant weight sizes and the dtypes of `MatMul`. Output `o` and tap `t`
+/// meet input `o * stride + t * dilation - pad_before`, or zero outside x. If `transposed`, input
+/// `i` and tap `t` add to output `i * stride + t * dilation - pad_before`.
 struct Conv {
   std::vector<WindowAxis> window;
   bool transposed = false;

@@ -76,7 +76,8 @@ struct Instruction {
   bool operator==(const Instruction&) const = default;
 };
 
-/// Writes an instruction's value, whose register type is the buffer's, rounded to the buffer's dtype.
+/// Writes an instruction's value, whose register type is the buffer's, rounded to the buffer's
+/// dtype.
 struct Store {
   int value = 0;
   Access to;
@@ -110,8 +111,8 @@ std::vector<uint32_t> varying_axes(const Region& region);
 /// | Pool      | x, along C                        | [N, output..., C]    |
 /// | Attention | q, k and v, along their last axis | [B, H, S, E]         |
 ///
-/// An axis of size 1 may have any stride. An epilogue has no reduced axis. The other anchors have no
-/// epilogue: their operands are dense and row-major, and so is `result`, which they write.
+/// An axis of size 1 may have any stride. An epilogue has no reduced axis. The other anchors have
+/// no epilogue: their operands are dense and row-major, and so is `result`, which they write.
 struct Step {
   using Anchor = std::variant<std::monostate, MatMul, Conv, Pool, Attention, Sort, Cumulate,
                               Recurrent, Suppress>;
@@ -133,6 +134,8 @@ struct Schedule {
   std::vector<Step> steps;
   std::vector<Type> inputs;
   std::vector<Type> outputs;
+  /// The symbols of the request that it was built for: a guide to typical sizes, and no promise.
+  std::vector<int64_t> examples;
 };
 
 std::string to_string(const Schedule& schedule);

@@ -26,8 +26,8 @@ struct Counters {
   Count kernel_launches{0};
   Count graphs_built{0};
   Count graph_replays{0};
-  Count host_nodes{0};  ///< ONNX nodes that computed on the host in a GPU session: strings.
-  Count readbacks{0};   ///< Waits for a value from the GPU in the middle of a run.
+  Count host_nodes{0};    ///< ONNX nodes that computed on the host in a GPU session: strings.
+  Count readbacks{0};     ///< Waits for a value from the GPU in the middle of a run.
   Count device_bytes{0};  ///< Held on the GPU now.
 };
 

@@ -1,0 +1,256 @@
+// The ring of dims: sums, products, exact division, evaluation and text.
+#include "ir/dim.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+#include "base/text.h"
+#include "ir/polynomial.h"
+
+namespace subito::ir {
+namespace {
+
+using Atom = Dim::Atom;
+using Term = Dim::Term;
+using AtomPointer = std::shared_ptr<const Atom>;
+
+/// Bounds the time and the stack that one size can cost. Real models stay under a hundred.
+constexpr int kLargestComplexity = 4000;
+
+std::strong_ordering compare_atoms(const AtomPointer& x, const AtomPointer& y) {
+  if (x == y) return std::strong_ordering::equal;
+  if (x->kind != y->kind) return x->kind <=> y->kind;
+  if (x->kind == Atom::Kind::Symbol) return x->symbol <=> y->symbol;
+  const auto order = Dim::compare(x->a, y->a);
+  return order != 0 ? order : Dim::compare(x->b, y->b);
+}
+
+bool atom_before(const AtomPointer& x, const AtomPointer& y) { return compare_atoms(x, y) < 0; }
+
+/// Graded lexicographic, leading term first: the order that long division needs.
+std::strong_ordering compare_monomials(const Term& x, const Term& y) {
+  if (x.factors.size() != y.factors.size()) return y.factors.size() <=> x.factors.size();
+  return std::lexicographical_compare_three_way(x.factors.begin(), x.factors.end(),
+                                                y.factors.begin(), y.factors.end(), compare_atoms);
+}
+
+std::vector<Term> all_terms(const Dim& dim) {
+  std::vector<Term> terms(Polynomial::terms(dim).begin(), Polynomial::terms(dim).end());
+  if (Polynomial::constant(dim) != 0) terms.push_back({Polynomial::constant(dim), {}});
+  return terms;
+}
+
+std::optional<Term> divide(const Term& x, const Term& y) {
+  if (y.coefficient != -1 && x.coefficient % y.coefficient != 0) return std::nullopt;
+  if (!std::ranges::includes(x.factors, y.factors, atom_before)) return std::nullopt;
+  Term quotient{
+      y.coefficient == -1 ? checked_mul(x.coefficient, -1) : x.coefficient / y.coefficient, {}};
+  std::ranges::set_difference(x.factors, y.factors, std::back_inserter(quotient.factors),
+                              atom_before);
+  return quotient;
+}
+
+int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> symbols) {
+  if (atom.kind == Atom::Kind::Symbol) {
+    ensure(static_cast<size_t>(atom.symbol) < symbols.size(), "every symbol has a value");
+    return symbols[static_cast<size_t>(atom.symbol)];
+  }
+  const int64_t a = atom.a.evaluate(symbols);
+  const int64_t b = atom.b.evaluate(symbols);
+  if (atom.kind == Atom::Kind::Min) return std::min(a, b);
+  if (atom.kind == Atom::Kind::Max) return std::max(a, b);
+  return b == 0 || b == -1 ? checked_mul(a, b) : subito::floor_div(a, b);
+}
+
+std::string atom_text(const AtomPointer& atom) {
+  if (atom->kind == Atom::Kind::Symbol) return fmt::format("s{}", atom->symbol);
+  const char* name = atom->kind == Atom::Kind::Min ? "min" : "max";
+  return fmt::format("{}({},{})", atom->kind == Atom::Kind::FloorDiv ? "div" : name,
+                     to_string(atom->a), to_string(atom->b));
+}
+
+}  // namespace
+
+Dim Polynomial::sum(std::vector<Term> terms, int64_t constant) {
+  std::ranges::sort(terms,
+                    [](const Term& x, const Term& y) { return compare_monomials(x, y) < 0; });
+  std::vector<Term> merged;
+  for (Term& term : terms) {
+    if (term.factors.empty()) {
+      constant = checked_add(constant, term.coefficient);
+    } else if (!merged.empty() && compare_monomials(merged.back(), term) == 0) {
+      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+    } else {
+      merged.push_back(std::move(term));
+    }
+  }
+  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  Dim dim(constant);
+  if (!merged.empty()) dim.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  if (dim.complexity() > kLargestComplexity) {
+    fail(ErrorCode::NotImplemented, "a size is a formula of more than {} parts",
+         kLargestComplexity);
+  }
+  return dim;
+}
+
+Dim Polynomial::from(Atom atom) {
+  if (atom.low == atom.high) return atom.low;
+  atom.complexity = 1 + atom.a.complexity() + atom.b.complexity();
+  return sum({Term{1, {std::make_shared<const Atom>(std::move(atom))}}});
+}
+
+Dim Dim::symbol(int index) { return Polynomial::from({.symbol = index, .high = kLargestSymbol}); }
+
+int64_t Dim::constant() const {
+  ensure(is_constant(), "a size is constant");
+  return constant_;
+}
+
+std::optional<int> Dim::as_symbol() const {
+  if (is_constant() || constant_ != 0 || terms_->size() != 1) return std::nullopt;
+  const Atom* atom = Polynomial::linear_atom(terms_->front());
+  if (atom == nullptr || atom->kind != Atom::Kind::Symbol || terms_->front().coefficient != 1) {
+    return std::nullopt;
+  }
+  return atom->symbol;
+}
+
+int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
+  int64_t total = constant_;
+  for (const Term& term : Polynomial::terms(*this)) {
+    int64_t value = term.coefficient;
+    for (const AtomPointer& atom : term.factors) {
+      value = checked_mul(value, evaluate_atom(*atom, symbols));
+    }
+    total = checked_add(total, value);
+  }
+  return total;
+}
+
+bool Dim::is_multiple_of(int64_t factor) const {
+  return constant_ % factor == 0 &&
+         std::ranges::all_of(Polynomial::terms(*this),
+                             [&](const Term& term) { return term.coefficient % factor == 0; });
+}
+
+int Dim::complexity() const {
+  int total = !is_constant() && constant_ != 0 ? 1 : 0;
+  for (const Term& term : Polynomial::terms(*this)) {
+    total += term.coefficient != 1 ? 1 : 0;
+    for (const AtomPointer& atom : term.factors) total += atom->complexity;
+  }
+  return total;
+}
+
+size_t Dim::hash() const {
+  auto hash = static_cast<size_t>(constant_);
+  const auto mix = [&](size_t value) { hash = (hash ^ value) * 0x100000001b3 + (hash >> 29); };
+  for (const Term& term : Polynomial::terms(*this)) {
+    mix(static_cast<size_t>(term.coefficient));
+    for (const AtomPointer& atom : term.factors) {
+      mix(static_cast<size_t>(atom->symbol) * 4 + static_cast<size_t>(atom->kind));
+      mix(atom->a.hash());
+      mix(atom->b.hash());
+    }
+  }
+  return hash;
+}
+
+std::strong_ordering Dim::compare(const Dim& a, const Dim& b) {
+  if (a.constant_ != b.constant_ || a.terms_ == b.terms_) return a.constant_ <=> b.constant_;
+  const auto x = Polynomial::terms(a);
+  const auto y = Polynomial::terms(b);
+  return std::lexicographical_compare_three_way(
+      x.begin(), x.end(), y.begin(), y.end(), [](const Term& p, const Term& q) {
+        return p.coefficient != q.coefficient ? p.coefficient <=> q.coefficient
+                                              : compare_monomials(p, q);
+      });
+}
+
+Dim operator+(const Dim& a, const Dim& b) {
+  const int64_t constant = checked_add(a.constant_, b.constant_);
+  if (a.is_constant() || b.is_constant()) {
+    Dim sum = a.is_constant() ? b : a;
+    sum.constant_ = constant;
+    return sum;
+  }
+  std::vector<Term> terms = *a.terms_;
+  terms.insert(terms.end(), b.terms_->begin(), b.terms_->end());
+  return Polynomial::sum(std::move(terms), constant);
+}
+
+Dim operator*(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant()) return checked_mul(a.constant_, b.constant_);
+  if (a == 1 || b == 0) return b;
+  if (b == 1 || a == 0) return a;
+  std::vector<Term> terms;
+  const std::vector<Term> right = all_terms(b);
+  for (const Term& x : all_terms(a)) {
+    for (const Term& y : right) {
+      terms.push_back({checked_mul(x.coefficient, y.coefficient), {}});
+      std::ranges::merge(x.factors, y.factors, std::back_inserter(terms.back().factors),
+                         atom_before);
+    }
+  }
+  return Polynomial::sum(std::move(terms));
+}
+
+std::optional<Dim> exact_div(const Dim& a, const Dim& b) {
+  if (b == 0) return std::nullopt;
+  if (a == b) return 1;
+  const Term leading = all_terms(b).front();
+  Dim quotient = 0;
+  for (Dim rest = a; rest != 0;) {
+    const std::optional<Term> next = divide(all_terms(rest).front(), leading);
+    if (!next) return std::nullopt;
+    const Dim part = Polynomial::sum({*next});
+    quotient += part;
+    rest = rest - part * b;
+  }
+  return quotient;
+}
+
+std::string to_string(const Dim& dim) {
+  std::string text;
+  for (const Term& term : all_terms(dim)) {
+    if (!text.empty() && term.coefficient > 0) text += '+';
+    if (term.factors.empty()) {
+      text += std::to_string(term.coefficient);
+    } else if (term.coefficient != 1) {
+      text += term.coefficient == -1 ? "-" : fmt::format("{}*", term.coefficient);
+    }
+    text += join(term.factors, "*", atom_text);
+  }
+  return text.empty() ? "0" : text;
+}
+
+Dim product(std::span<const Dim> dims) {
+  Dim total = 1;
+  for (const Dim& dim : dims) total *= dim;
+  return total;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
+std::vector<int64_t> evaluate(std::span<const Dim> dims, std::span<const int64_t> symbols) {
+  std::vector<int64_t> values;
+  values.reserve(dims.size());
+  for (const Dim& dim : dims) values.push_back(dim.evaluate(symbols));
+  return values;
+}
+
+std::optional<std::vector<int64_t>> constant_shape(const Shape& shape) {
+  if (!std::ranges::all_of(shape, &Dim::is_constant)) return std::nullopt;
+  return evaluate(shape, {});
+}
+
+std::string to_string(const Shape& shape) {
+  return "[" + join(shape, ",", [](const Dim& dim) { return to_string(dim); }) + "]";
+}
+
+}  // namespace subito::ir

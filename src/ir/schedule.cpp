@@ -1,0 +1,68 @@
+#include "ir/schedule.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace subito::ir {
+namespace {
+
+uint32_t moving_axes(const Affine& at) {
+  uint32_t axes = 0;
+  for (size_t axis = 0; axis < at.strides.size(); ++axis) {
+    if (at.strides[axis] != 0) axes |= 1U << axis;
+  }
+  return axes;
+}
+
+std::vector<int> without_repeats(std::vector<int> buffers) {
+  std::ranges::sort(buffers);
+  buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
+  return buffers;
+}
+
+}  // namespace
+
+bool Instruction::Literal::operator==(const Literal& other) const {
+  return std::bit_cast<uint64_t>(real) == std::bit_cast<uint64_t>(other.real) &&
+         integer == other.integer;
+}
+
+std::vector<uint32_t> varying_axes(const Region& region) {
+  std::vector<uint32_t> varying;
+  varying.reserve(region.code.size());
+  for (const Instruction& instruction : region.code) {
+    uint32_t axes = 0;
+    for (const int operand : instruction.operands) axes |= varying[static_cast<size_t>(operand)];
+    if (std::holds_alternative<Instruction::Anchor>(instruction.what)) {
+      axes = (1U << region.shape.size()) - 1;
+    } else if (std::holds_alternative<Instruction::Fold>(instruction.what)) {
+      axes &= ~region.reduced;
+    } else if (const auto* at = std::get_if<Affine>(&instruction.what)) {
+      axes = moving_axes(*at);
+    } else if (const auto* load = std::get_if<Access>(&instruction.what)) {
+      axes = moving_axes(load->at);
+      for (const auto& lookup : load->lookups) axes |= varying[static_cast<size_t>(lookup.index)];
+    }
+    varying.push_back(axes);
+  }
+  return varying;
+}
+
+std::vector<int> buffers_read(const Step& step) {
+  std::vector<int> buffers;
+  buffers.reserve(step.operands.size());
+  for (const Strided& operand : step.operands) buffers.push_back(operand.buffer);
+  for (const Instruction& instruction : step.region.code) {
+    if (const auto* load = std::get_if<Access>(&instruction.what)) buffers.push_back(load->buffer);
+  }
+  return without_repeats(std::move(buffers));
+}
+
+std::vector<int> buffers_written(const Step& step) {
+  std::vector<int> buffers;
+  if (step.result) buffers.push_back(step.result->buffer);
+  for (const Store& store : step.region.stores) buffers.push_back(store.to.buffer);
+  return without_repeats(std::move(buffers));
+}
+
+}  // namespace subito::ir

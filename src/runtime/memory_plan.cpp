@@ -1,0 +1,118 @@
+#include "runtime/memory_plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/checked.h"
+
+namespace subito {
+namespace {
+
+struct Candidate {
+  int buffer = 0;
+  size_t last_step = 0;
+  ir::Dim bytes;
+  int64_t typical_bytes = 0;
+  int64_t typical_offset = -1;
+  std::vector<size_t> rivals;  ///< Those that are live at the same time.
+};
+
+int64_t aligned(int64_t bytes) {
+  return checked_mul(ceil_div(std::max<int64_t>(bytes, 0), MemoryPlan::kAlignment),
+                     MemoryPlan::kAlignment);
+}
+
+/// The size at the examples that the schedule was built for. Only its rank among others matters.
+int64_t typical(const ir::Dim& bytes, std::span<const int64_t> examples) {
+  return std::max(aligned(bytes.evaluate(examples)), MemoryPlan::kAlignment);
+}
+
+std::vector<int> buffers_used(const ir::Step& step) {
+  std::vector<int> buffers = ir::buffers_read(step);
+  for (const int written : ir::buffers_written(step)) buffers.push_back(written);
+  return buffers;
+}
+
+std::vector<Candidate> find_candidates(const ir::Schedule& schedule) {
+  std::vector<size_t> last_step(schedule.buffers.size());
+  for (size_t step = 0; step < schedule.steps.size(); ++step) {
+    for (const int buffer : buffers_used(schedule.steps[step])) last_step[buffer] = step;
+  }
+  std::vector<Candidate> candidates;
+  std::vector<bool> seen(schedule.buffers.size());
+  std::vector<size_t> live;
+  for (size_t step = 0; step < schedule.steps.size(); ++step) {
+    std::erase_if(live, [&](size_t index) { return candidates[index].last_step < step; });
+    for (const int index : buffers_used(schedule.steps[step])) {
+      const ir::Buffer& buffer = schedule.buffers[index];
+      if (buffer.kind != ir::Buffer::Kind::Temporary || seen[index]) continue;
+      seen[index] = true;
+      const ir::Dim bytes = buffer.elements * static_cast<int64_t>(element_size(buffer.dtype));
+      for (const size_t rival : live) candidates[rival].rivals.push_back(candidates.size());
+      candidates.push_back(
+          {index, last_step[index], bytes, typical(bytes, schedule.examples), -1, live});
+      live.push_back(candidates.size() - 1);
+    }
+  }
+  return candidates;
+}
+
+/// The lowest offset that is clear of the rivals placed so far.
+int64_t first_fit(const Candidate& candidate, const std::vector<Candidate>& all) {
+  std::vector<std::pair<int64_t, int64_t>> taken;
+  for (const size_t rival : candidate.rivals) {
+    if (all[rival].typical_offset >= 0) {
+      taken.emplace_back(all[rival].typical_offset, all[rival].typical_bytes);
+    }
+  }
+  std::ranges::sort(taken);
+  int64_t offset = 0;
+  for (const auto& [start, bytes] : taken) {
+    if (start - offset >= candidate.typical_bytes) break;
+    offset = std::max(offset, checked_add(start, bytes));
+  }
+  return offset;
+}
+
+}  // namespace
+
+// Packs the buffers at typical sizes, largest first, and keeps only the order in which rivals lie.
+// That order is a valid layout at any size.
+MemoryPlan::MemoryPlan(const ir::Schedule& schedule) : buffer_count_(schedule.buffers.size()) {
+  std::vector<Candidate> candidates = find_candidates(schedule);
+  std::vector<size_t> order(candidates.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t index) { return candidates[index].typical_bytes; });
+  for (const size_t index : order) {
+    candidates[index].typical_offset = first_fit(candidates[index], candidates);
+  }
+
+  std::ranges::stable_sort(order, {},
+                           [&](size_t index) { return candidates[index].typical_offset; });
+  std::vector<int> block_of(candidates.size(), -1);
+  for (const size_t index : order) {
+    Block block{candidates[index].buffer, candidates[index].bytes, {}};
+    for (const size_t rival : candidates[index].rivals) {
+      if (block_of[rival] >= 0) block.above.push_back(block_of[rival]);
+    }
+    block_of[index] = static_cast<int>(blocks_.size());
+    blocks_.push_back(std::move(block));
+  }
+}
+
+MemoryPlan::Layout MemoryPlan::evaluate(std::span<const int64_t> symbols) const {
+  Layout layout{std::vector<int64_t>(buffer_count_), 0};
+  std::vector<int64_t> ends;
+  ends.reserve(blocks_.size());
+  for (const Block& block : blocks_) {
+    int64_t offset = 0;
+    for (const int below : block.above) offset = std::max(offset, ends[below]);
+    layout.offsets[block.buffer] = offset;
+    ends.push_back(checked_add(offset, aligned(block.bytes.evaluate(symbols))));
+    layout.bytes = std::max(layout.bytes, ends.back());
+  }
+  return layout;
+}
+
+}  // namespace subito
