@@ -1,0 +1,214 @@
+// Gives each value a place in memory or leaves it to be inlined, and each stored value a step.
+#include <algorithm>
+#include <map>
+
+#include "passes/schedule/layout.h"
+#include "passes/schedule/region_builder.h"
+#include "passes/schedule/regions.h"
+#include "passes/schedule/scheduler.h"
+#include "passes/schedule/storage.h"
+
+namespace subito::passes {
+
+using namespace ir;
+
+namespace {
+
+Step::Anchor anchor_of(Value value) {
+  return std::visit(
+      []<class T>(const T& op) -> Step::Anchor {
+        if constexpr (std::is_constructible_v<Step::Anchor, T>) return op;
+        return {};
+      },
+      value.op());
+}
+
+std::vector<int> reduced_axes(Value value) {
+  if (const auto* softmax = value.as<Softmax>()) return {softmax->axis};
+  if (const auto* norm = value.as<Norm>()) return norm->axes;
+  return value.as<Reduce>()->axes;
+}
+
+bool meets(const Strided& place, const Requirement& needed) {
+  if (!needed.unit_stride_serves) return place.at == dense(place.shape, needed.order);
+  const int axis = needed.order.back();
+  return place.shape[axis] == 1 || place.at.strides[axis] == 1;
+}
+
+bool is_empty(const Shape& shape) { return std::ranges::find(shape, Dim(0)) != shape.end(); }
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, Fusion fusion)
+      : graph_(graph),
+        stored_(choose_stored(graph, fusion)),
+        layouts_(graph, schedule_),
+        places_(graph.values().size()) {}
+
+  Schedule run() && {
+    for (const Value input : graph_.inputs()) schedule_.inputs.push_back(input.type());
+    for (const Value value : graph_.values()) places_[value.id()] = place(value);
+    for (size_t i = 0; i < graph_.outputs().size(); ++i) {
+      const Value output = graph_.outputs()[i];
+      schedule_.outputs.push_back(output.type());
+      write(output, layouts_.output(i), row_major(output.rank()));
+    }
+    return std::move(schedule_);
+  }
+
+ private:
+  std::optional<Strided> place(Value value) {
+    if (value.as<Input>() || value.as<Constant>()) return place_source(value);
+    if (value.as<Reshape>()) return place_reshape(value);
+    if (const auto* view = value.as<View>()) {
+      const std::optional<Strided>& below = places_[value.operand(0).id()];
+      if (!below) return std::nullopt;
+      return Strided{below->buffer, value.shape(), through(below->at, *view)};
+    }
+    if (can_inline(value) && !stored_[value.id()]) return std::nullopt;
+
+    const Strided to = destination(value);
+    if (can_inline(value)) {
+      write(value, to, layouts_.order(value));
+    } else if (is_empty(value.shape())) {
+      // There is nothing to compute.
+    } else if (is_reduction(value)) {
+      write_reduction(value, to);
+    } else if (value.as<Concat>()) {
+      write_concat(value, to);
+    } else if (value.as<Scatter>()) {
+      write_scatter(value, to);
+    } else {
+      write_anchor(value, to);
+    }
+    return to;
+  }
+
+  Strided destination(Value value) {
+    if (const std::optional<Strided>& home = layouts_.home(value)) return *home;
+    return add_temporary(schedule_, value.type(), layouts_.order(value));
+  }
+
+  Strided place_source(Value value) {
+    Strided place = add_temporary(schedule_, value.type(), row_major(value.rank()));
+    Buffer& buffer = schedule_.buffers.back();
+    if (const auto* input = value.as<Input>()) {
+      buffer.kind = Buffer::Kind::Input;
+      buffer.index = input->index;
+    } else {
+      buffer.kind = Buffer::Kind::Constant;
+      buffer.constant = value.as<Constant>()->tensor;
+    }
+    return place;
+  }
+
+  /// Where strides cannot express the reshape, its operand is copied to where they can.
+  Strided place_reshape(Value value) {
+    const Value operand = value.operand(0);
+    const Strided& from = places_[operand.id()].value();
+    if (auto at = restride(from.at, from.shape, value.shape())) {
+      return {from.buffer, value.shape(), std::move(*at)};
+    }
+    Order order = layouts_.order(value);
+    Strided to = destination(value);
+    std::optional<Affine> at = restride(to.at, to.shape, from.shape);
+    if (!at) {
+      order = row_major(value.rank());
+      to = add_temporary(schedule_, value.type(), order);
+      at = dense(from.shape, row_major(operand.rank()));
+    }
+    write(operand, {to.buffer, from.shape, std::move(*at)},
+          order_after_reshape(to.shape, from.shape, order));
+    return to;
+  }
+
+  /// Makes sure that the value is at `to`.
+  void write(Value value, const Strided& to, const Order& order) {
+    const std::optional<Strided>& now = places_[value.id()];
+    if (is_empty(value.shape()) || (now && now->buffer == to.buffer && now->at == to.at)) return;
+    RegionBuilder builder(schedule_, places_, value.shape(), order);
+    const int element = builder.element(value);
+    Step step = std::move(builder).store(element, to);
+    if (step.origins.empty() && value.origin()) step.origins = {value.origin()};
+    schedule_.steps.push_back(std::move(step));
+  }
+
+  void write_reduction(Value value, const Strided& to) {
+    const Value x = value.operand(0);
+    RegionBuilder builder(schedule_, places_, x.shape(), layouts_.order(x), reduced_axes(value));
+    const int element = builder.reduction(value);
+    schedule_.steps.push_back(std::move(builder).store(element, to));
+  }
+
+  void write_concat(Value value, const Strided& to) {
+    const int axis = value.as<Concat>()->axis;
+    Dim start = 0;
+    for (const Value part : value.operands()) {
+      write(part, slice_of(to, axis, start, part.dim(axis)), layouts_.order(value));
+      start += part.dim(axis);
+    }
+  }
+
+  void write_scatter(Value value, const Strided& to) {
+    write(value.operand(0), to, layouts_.order(value));
+    const Value updates = value.operand(1);
+    if (is_empty(updates.shape())) return;
+    RegionBuilder builder(schedule_, places_, updates.shape(), row_major(updates.rank()));
+    schedule_.steps.push_back(std::move(builder).scatter(value, to));
+  }
+
+  void write_anchor(Value value, const Strided& to) {
+    Step step{.anchor = anchor_of(value)};
+    for (size_t i = 0; i < value.operands().size(); ++i) {
+      step.operands.push_back(anchor_operand(value, i));
+    }
+    if (has_epilogue(value)) {
+      const bool is_spatial = value.as<Conv>() || value.as<Pool>();
+      const View points =
+          permutation(value.shape(), (is_spatial ? channels_last : row_major)(value.rank()));
+      step.region = {.shape = shape_of(points),
+                     .code = {{Instruction::Anchor{}, value.dtype()}},
+                     .stores = {{0, {to.buffer, through(to.at, points)}}}};
+    } else {
+      step.result = Strided{to.buffer, to.shape, {0, dense_strides(to.shape)}};
+    }
+    if (value.origin()) step.origins = {value.origin()};
+    schedule_.steps.push_back(std::move(step));
+  }
+
+  Strided anchor_operand(Value anchor, size_t index) {
+    const Value operand = anchor.operand(index);
+    Strided place = places_[operand.id()].value();
+    const std::optional<Requirement> needed = requirement(anchor, index);
+    if (!needed) return place;
+    if (!meets(place, *needed)) place = copy(operand, needed->order);
+    if (needed->unit_stride_serves) {
+      place.at.strides[needed->order.back()] = 1;
+    } else {
+      place.at.strides = dense_strides(place.shape);
+    }
+    return place;
+  }
+
+  const Strided& copy(Value value, const Order& order) {
+    const auto [entry, is_new] = copies_.try_emplace({value.id(), order});
+    if (is_new) {
+      entry->second = add_temporary(schedule_, value.type(), order);
+      write(value, entry->second, order);
+    }
+    return entry->second;
+  }
+
+  const Graph& graph_;
+  Schedule schedule_;
+  std::vector<bool> stored_;
+  Layouts layouts_;
+  Places places_;
+  std::map<std::pair<size_t, Order>, Strided> copies_;
+};
+
+}  // namespace
+
+Schedule lower(const Graph& graph, Fusion fusion) { return Lowering(graph, fusion).run(); }
+
+}  // namespace subito::passes
