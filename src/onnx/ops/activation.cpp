@@ -10,7 +10,7 @@ namespace {
 template <Value (*F)(NodeImporter&, Value)>
 Results activation(NodeImporter& node) {
   const Value x = node.input(0);
-  return cast(F(node, as_real(x)), x.dtype());
+  return cast(F(node, widen(x)), x.dtype());
 }
 
 Value celu(NodeImporter& node, Value x) {
@@ -54,13 +54,13 @@ Value swish(NodeImporter& node, Value x) {
 }
 
 Value swiglu(NodeImporter& node, Value gate) {
-  return swish(node, gate) * with_shape(node.input(1), gate.shape(), "B");
+  return swish(node, gate) * expect_shape(node.input(1), gate.shape(), "B");
 }
 
 Results rectify(NodeImporter& node) { return relu(node.input(0)); }
 
 Results gelu(NodeImporter& node) {
-  const Fn fn = choose<Fn>(node, "approximate", {{"none", Fn::Gelu}, {"tanh", Fn::GeluTanh}});
+  const Fn fn = choice<Fn>(node, "approximate", {{"none", Fn::Gelu}, {"tanh", Fn::GeluTanh}});
   return pointwise(fn, {node.input(0)});
 }
 
@@ -76,7 +76,7 @@ Results shrink(NodeImporter& node) {
   const Value x = node.input(0);
   const float bias = node.real("bias", 0);
   const float limit = node.real("lambd", 0.5F);
-  const Value real = as_real(x);
+  const Value real = widen(x);
   return select(real < -limit, apply_number(Fn::Add, x, bias),
                 select(real > limit, apply_number(Fn::Sub, x, bias), 0));
 }
@@ -90,7 +90,7 @@ Results over_rows(NodeImporter& node) {
       ir::normalize_axis(node.integer("axis", flattens && x.rank() > 1 ? 1 : -1), x.rank());
   if (!flattens || axis == x.rank() - 1) return F(x, axis);
   Shape rows = sizes_between(x, 0, axis);
-  rows.push_back(product(sizes_between(x, axis, x.rank())));
+  rows.push_back(product(sizes_from(x, axis)));
   return reshape(F(reshape(x, rows), axis), x.shape());
 }
 

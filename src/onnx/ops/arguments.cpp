@@ -1,7 +1,6 @@
 #include "onnx/ops/arguments.h"
 
-#include <algorithm>
-#include <numeric>
+#include "onnx/ops/layers.h"
 
 namespace subito::onnx {
 
@@ -22,37 +21,10 @@ std::optional<std::vector<Dim>> dims_argument(NodeImporter& node, std::string_vi
   return std::nullopt;
 }
 
-namespace {
-
-Value single_element_input(NodeImporter& node, size_t index, std::string_view name) {
-  const Value x = node.input(index);
-  if (!node.assume().equal(product(x.shape()), 1)) {
-    fail(ErrorCode::InvalidArgument, "{} must be a scalar, but has shape {}", name,
-         node.assume().describe(x.shape()));
-  }
-  return x;
-}
-
-}  // namespace
-
-Value scalar_input(NodeImporter& node, size_t index, std::string_view name) {
-  return reshape(single_element_input(node, index, name), {});
-}
-
 Dim dim_input(NodeImporter& node, size_t index, std::string_view name) {
-  return node.dims(single_element_input(node, index, name)).front();
-}
-
-Value input_of_rank(NodeImporter& node, size_t index, int lowest, std::optional<int> highest) {
   const Value x = node.input(index);
-  if (x.rank() < lowest || x.rank() > highest.value_or(x.rank())) {
-    const bool too_few = x.rank() < lowest;
-    const char* bound = too_few ? "at least " : "at most ";
-    fail(ErrorCode::InvalidArgument, "input {} has shape {}, but its rank must be {}{}", index,
-         node.assume().describe(x.shape()), highest == lowest ? "" : bound,
-         too_few ? lowest : highest.value_or(lowest));
-  }
-  return x;
+  expect_single(x, name);
+  return node.dims(x).front();
 }
 
 DType dtype_argument(const NodeImporter& node, std::string_view name,
@@ -65,12 +37,6 @@ DType dtype_argument(const NodeImporter& node, std::string_view name,
          number);
   }
   return *dtype;
-}
-
-std::vector<int> every_axis(int rank) {
-  std::vector<int> axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
 }
 
 std::vector<int> distinct_axes(std::span<const int64_t> axes, int rank) {
@@ -90,7 +56,7 @@ std::vector<int> distinct_axes(std::span<const int64_t> axes, int rank) {
 std::vector<int> axis_set(std::span<const int64_t> axes, int rank) {
   std::vector<bool> named(rank);
   for (const int64_t axis : axes) named[ir::normalize_axis(axis, rank)] = true;
-  std::vector<int> result = every_axis(rank);
+  std::vector<int> result = axis_range(0, rank);
   std::erase_if(result, [&](int axis) { return !named[axis]; });
   return result;
 }
@@ -109,16 +75,6 @@ void check_sizes(NodeImporter& node, std::string_view name, const Shape& sizes) 
            node.assume().describe(sizes));
     }
   }
-}
-
-Value with_shape(Value x, const Shape& shape, std::string_view name) {
-  ir::Assumptions& assume = x.graph().assumptions();
-  const auto same = [&](const Dim& a, const Dim& b) { return assume.equal(a, b); };
-  if (!std::ranges::equal(x.shape(), shape, same)) {
-    fail(ErrorCode::InvalidArgument, "the shape of {} is {}, but must be {}", name,
-         assume.describe(x.shape()), assume.describe(shape));
-  }
-  return broadcast_to(x, shape);
 }
 
 }  // namespace subito::onnx

@@ -22,7 +22,7 @@ Value apply_number(Fn fn, Value x, double number) {
   if (is_integer(x.dtype()) && number == std::trunc(number) && std::abs(number) < 0x1p63) {
     return pointwise(fn, {x, static_cast<int64_t>(number)});
   }
-  return cast(pointwise(fn, {as_real(x), number}), x.dtype());
+  return cast(pointwise(fn, {widen(x), number}), x.dtype());
 }
 
 Value append_axes(Value x, int rank) {
@@ -36,12 +36,6 @@ Value drop_axes(Value x, const std::vector<int>& axes) {
     kept.axes.erase(kept.axes.begin() + *axis);
   }
   return view(x, std::move(kept));
-}
-
-Value positions_along(ir::Graph& graph, int rank, int axis, const Dim& size) {
-  Shape shape(rank, 1);
-  shape[axis] = size;
-  return iota(graph, shape, axis);
 }
 
 Value extreme_position(Fn fn, Value x, int axis, bool last) {

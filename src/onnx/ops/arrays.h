@@ -1,19 +1,15 @@
-// Array functions that several lowerings share, beyond those of ir/build.h.
+// Array functions that several lowerings share, beyond those of ir/build.h and layers.h.
 #pragma once
 
 #include <vector>
 
-#include "onnx/node_importer.h"
+#include "onnx/ops/layers.h"
 
 namespace subito::onnx {
 
 /// x in the type in which kernels compute on it, so that neither the numbers beside it nor
 /// intermediate results are rounded to a narrow float.
 inline Value in_register_type(Value x) { return cast(x, register_type(x.dtype())); }
-/// The same, but an integer becomes a float64.
-inline Value as_real(Value x) {
-  return is_float(x.dtype()) ? in_register_type(x) : cast(x, DType::Float64);
-}
 
 /// `fn(x, number)` in x's dtype. An integer stays exact if the number is whole.
 Value apply_number(Fn fn, Value x, double number);
@@ -26,8 +22,6 @@ inline Shape sizes_between(Value x, int begin, int end) {
 Value append_axes(Value x, int rank);
 /// x without the ascending `axes`, which have size 1.
 Value drop_axes(Value x, const std::vector<int>& axes);
-/// The int64 tensor of `rank` axes that counts to `size` along `axis`, and broadcasts on the rest.
-Value positions_along(ir::Graph& graph, int rank, int axis, const Dim& size);
 
 /// The int64 position of the Min or Max along an axis, which stays at size 1. A NaN wins. Among
 /// equals it is the first, or the `last`. For an empty axis it is unspecified.

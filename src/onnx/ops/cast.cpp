@@ -24,7 +24,7 @@ Value to_power_of_two(NodeImporter& node, Value x) {
     int carry;
     int first_with_code_1;
   };
-  const auto rounding = choose<Rounding>(node, "round_mode",
+  const auto rounding = choice<Rounding>(node, "round_mode",
                                          {{"up", {0x7fffff, kSmallest + 1}},
                                           {"down", {0, 0x800000}},
                                           {"nearest", {0x400000, 0x600000}}});

@@ -35,11 +35,6 @@ Labels filtered(Labels labels, const Labels& others, bool among) {
   return labels;
 }
 
-Labels joined(Labels a, const Labels& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 Labels parse_term(std::string_view text, int ellipsis_axes) {
   Labels labels;
   const size_t ellipsis = text.find(kEllipsis);
@@ -71,7 +66,7 @@ std::vector<Term> parse_operands(NodeImporter& node, std::string_view text) {
     terms.push_back({x, parse_term(term, x.rank() - letters)});
     if (std::ssize(terms.back().labels) != x.rank()) {
       fail(ErrorCode::InvalidArgument, "the term {:?} does not fit an input of shape {}", term,
-           node.assume().describe(x.shape()));
+           describe_shape(x));
     }
   }
   return terms;
@@ -140,7 +135,7 @@ Term without_repeats(const Term& term) {
 }
 
 Term summed_down_to(const Term& term, const Labels& kept) {
-  std::vector<int> axes = every_axis(term.value.rank());
+  std::vector<int> axes = axis_range(0, term.value.rank());
   std::erase_if(axes, [&](int axis) { return has(kept, term.labels[axis]); });
   if (axes.empty()) return term;
   return {drop_axes(sum(in_register_type(term.value), axes), axes),
@@ -189,7 +184,7 @@ Term contract(Term a, Term b, const Labels& needed) {
 }
 
 /// A type that `MatMul` takes, and in which a partial product cannot overflow float16.
-DType working_dtype(DType dtype, size_t operands) {
+DType product_dtype(DType dtype, size_t operands) {
   if (is_integer(dtype) && bit_width(dtype) < 32) return DType::Int32;
   return operands > 2 ? register_type(dtype) : dtype;
 }
@@ -208,7 +203,7 @@ Results einsum(NodeImporter& node) {
   std::map<Label, size_t> last_use;
   for (size_t i = 0; i < terms.size(); ++i) {
     const Value x = terms[i].value;
-    terms[i] = without_repeats({cast(x, working_dtype(x.dtype(), terms.size())), terms[i].labels});
+    terms[i] = without_repeats({cast(x, product_dtype(x.dtype(), terms.size())), terms[i].labels});
     for (const Label label : terms[i].labels) last_use[label] = i;
   }
   Term result = terms.front();

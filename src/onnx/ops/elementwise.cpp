@@ -66,7 +66,8 @@ Results power(NodeImporter& node) {
   const Value exact = cast(pow(cast(base, DType::Int64), whole), base.dtype());
   if (!is_float(exponent.dtype())) return exact;
   const Value real = cast(exponent, DType::Float64);
-  return select(equal(as_real(whole), real), exact, cast(pow(as_real(base), real), base.dtype()));
+  return select(equal(widen(whole), real), exact,
+                cast(pow(cast(base, DType::Float64), real), base.dtype()));
 }
 
 Results modulo(NodeImporter& node) {
@@ -74,8 +75,8 @@ Results modulo(NodeImporter& node) {
 }
 
 Results bit_shift(NodeImporter& node) {
-  if (!node.has_attribute("direction")) fail(ErrorCode::InvalidModel, "direction is missing");
-  const Fn fn = choose<Fn>(node, "direction", {{"LEFT", Fn::ShiftLeft}, {"RIGHT", Fn::ShiftRight}});
+  expect(node.has_attribute("direction"), "direction is missing");
+  const Fn fn = choice<Fn>(node, "direction", {{"LEFT", Fn::ShiftLeft}, {"RIGHT", Fn::ShiftRight}});
   return pointwise(fn, {node.input(0), node.input(1)});
 }
 
@@ -84,20 +85,20 @@ Results reciprocal(NodeImporter& node) { return 1 / node.input(0); }
 // Opset 9 allows integers.
 Results error_function(NodeImporter& node) {
   const Value x = node.input(0);
-  return cast(pointwise(Fn::Erf, {is_float(x.dtype()) ? x : as_real(x)}), x.dtype());
+  return cast(pointwise(Fn::Erf, {is_float(x.dtype()) ? x : widen(x)}), x.dtype());
 }
 
 Results sign(NodeImporter& node) {
   const Value x = node.input(0);
-  return select(x > 0, 1, is_signed(x.dtype()) || is_float(x.dtype()) ? select(x < 0, -1, x) : x);
+  return select(x > 0, 1, is_signed(x.dtype()) ? select(x < 0, -1, x) : x);
 }
 
 Results clip(NodeImporter& node) {
   Value x = node.input(0);
   if (node.has_attribute("min")) x = maximum(x, node.attribute<float>("min"));
-  if (node.has_input(1)) x = maximum(x, scalar_input(node, 1, "min"));
+  if (node.has_input(1)) x = maximum(x, expect_single(node.input(1), "min"));
   if (node.has_attribute("max")) x = minimum(x, node.attribute<float>("max"));
-  if (node.has_input(2)) x = minimum(x, scalar_input(node, 2, "max"));
+  if (node.has_input(2)) x = minimum(x, expect_single(node.input(2), "max"));
   return x;
 }
 
@@ -105,7 +106,7 @@ Results detect_nan(NodeImporter& node) { return is_nan(in_register_type(node.inp
 
 Results detect_infinity(NodeImporter& node) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const Value x = as_real(node.input(0));
+  const Value x = widen(node.input(0));
   const bool negative = node.flag("detect_negative", true);
   const bool positive = node.flag("detect_positive", true);
   if (!negative && !positive) return full(node.graph(), DType::Bool, x.shape(), 0);

@@ -65,9 +65,9 @@ Results range(NodeImporter& node) {
     const Dim limit = dim_input(node, 1, "limit");
     return cast(integer_range(node, start, limit, dim_input(node, 2, "delta")), dtype);
   }
-  const Value start = scalar_input(node, 0, "start");
-  const Value limit = scalar_input(node, 1, "limit");
-  const Value delta = scalar_input(node, 2, "delta");
+  const Value start = expect_single(node.input(0), "start");
+  const Value limit = expect_single(node.input(1), "limit");
+  const Value delta = expect_single(node.input(2), "delta");
   const std::optional<Dim> whole_start = whole_number(node, start);
   const std::optional<Dim> whole_limit = whole_number(node, limit);
   const std::optional<Dim> whole_delta = whole_number(node, delta);
@@ -83,34 +83,34 @@ Value diagonal_of(Value x) {
 }
 
 Results eye_like(NodeImporter& node) {
-  const Value x = input_of_rank(node, 0, 2, 2);
+  const Value x = expect_rank(node.input(0), 2, "the input");
   return cast(equal(diagonal_of(x), node.integer("k", 0)),
               dtype_argument(node, "dtype", x.dtype()));
 }
 
 Results trilu(NodeImporter& node) {
-  const Value x = input_of_rank(node, 0, 2);
-  const Value k = node.has_input(1) ? scalar_input(node, 1, "k") : size_value(node.graph(), 0);
+  const Value x = expect_min_rank(node.input(0), 2, "the input");
+  const Value k =
+      node.has_input(1) ? expect_single(node.input(1), "k") : size_value(node.graph(), 0);
   return select(node.flag("upper", true) ? diagonal_of(x) >= k : diagonal_of(x) <= k, x, 0);
 }
 
 Dim one_hot_depth(NodeImporter& node) {
   if (!is_float(node.input(1).dtype())) return dim_input(node, 1, "depth");
-  const Value depth = cast(scalar_input(node, 1, "depth"), DType::Int64);
+  const Value depth = cast(expect_single(node.input(1), "depth"), DType::Int64);
   return node.dims(depth).front();
 }
 
 Results one_hot(NodeImporter& node) {
   const Dim depth = one_hot_depth(node);
   check_sizes(node, "depth", {depth});
-  const Value values = with_shape(node.input(2), {2}, "values");
+  const Value values = expect_shape(node.input(2), {2}, "values");
   const Value given = cast(node.input(0), DType::Int64);
   const bool wraps = node.input(0).dtype() != DType::UInt64;
   const Value indices = wraps ? select(given < 0, given + depth, given) : given;
   const int rank = indices.rank() + 1;
   const int axis = ir::normalize_axis(node.integer("axis", -1), rank);
-  const Value hot =
-      equal(unsqueeze(indices, axis), positions_along(node.graph(), rank, axis, depth));
+  const Value hot = equal(unsqueeze(indices, axis), count_along(node.graph(), depth, axis, rank));
   return select(hot, slice(values, 0, 1, 1), slice(values, 0, 0, 1));
 }
 

@@ -21,7 +21,7 @@ Value take_one(Value data, int axis, int64_t index) {
   const int64_t distance_from_its_end = index < 0 ? ~index : index;
   if (distance_from_its_end >= Dim::kLargestSymbol || !assume.less(distance_from_its_end, size)) {
     fail(ErrorCode::InvalidArgument, "index {} is out of range for axis {} of {}", index, axis,
-         assume.describe(data.shape()));
+         describe_shape(data));
   }
   return slice(data, axis, index < 0 ? size + index : index, 1);
 }
@@ -48,9 +48,9 @@ std::vector<int> element_follows(NodeImporter& node, Value data, Value indices) 
   }
   if (!fits) {
     fail(ErrorCode::InvalidArgument, "indices {} do not fit data {} beside axis {}",
-         node.assume().describe(indices.shape()), node.assume().describe(data.shape()), axis);
+         describe_shape(indices), describe_shape(data), axis);
   }
-  std::vector<int> follows = every_axis(data.rank());
+  std::vector<int> follows = axis_range(0, data.rank());
   follows[axis] = ir::kIndexed;
   return follows;
 }
@@ -77,9 +77,9 @@ Slices named_slices(Value data, Value tuples, int64_t batch_axes) {
   for (int a = 0; fits && a < batch_axes; ++a) fits = assume.equal(tuples.dim(a), data.dim(a));
   if (!fits) {
     fail(ErrorCode::InvalidArgument, "indices {} do not fit data {} with {} batch axes",
-         assume.describe(tuples.shape()), assume.describe(data.shape()), batch_axes);
+         describe_shape(tuples), describe_shape(data), batch_axes);
   }
-  Slices slices{.follows = every_axis(static_cast<int>(batch_axes)),
+  Slices slices{.follows = axis_range(0, static_cast<int>(batch_axes)),
                 .shape = sizes_between(tuples, 0, last)};
   slices.follows.resize(batch_axes + length, ir::kIndexed);
   for (int64_t axis = batch_axes + length; axis < data.rank(); ++axis) {
@@ -87,7 +87,7 @@ Slices named_slices(Value data, Value tuples, int64_t batch_axes) {
     slices.shape.push_back(data.dim(axis));
   }
   for (int64_t i = 0; i < length; ++i) {
-    const Value index = squeeze(slice(tuples, last, i, 1), last);
+    const Value index = pick(tuples, last, i);
     slices.indices.push_back(append_axes(index, static_cast<int>(slices.shape.size())));
   }
   return slices;
@@ -101,13 +101,9 @@ Results gather_nd(NodeImporter& node) {
 
 Value scatter_updates(NodeImporter& node, const Slices& slices) {
   const Value data = node.input(0);
-  const Value updates = with_shape(node.input(2), slices.shape, "updates");
-  if (updates.dtype() != data.dtype()) {
-    fail(ErrorCode::InvalidModel, "the data is {}, but the updates are {}", to_string(data.dtype()),
-         to_string(updates.dtype()));
-  }
+  const Value updates = expect_shape(node.input(2), slices.shape, "updates");
   const bool logical = data.dtype() == DType::Bool;
-  const auto combine = choose<std::optional<Fn>>(node, "reduction",
+  const auto combine = choice<std::optional<Fn>>(node, "reduction",
                                                  {{"none", std::nullopt},
                                                   {"add", logical ? Fn::Max : Fn::Add},
                                                   {"mul", logical ? Fn::Min : Fn::Mul},
@@ -127,7 +123,7 @@ Results scatter_nd(NodeImporter& node) {
 }
 
 Results reverse_sequence(NodeImporter& node) {
-  const Value x = input_of_rank(node, 0, 2);
+  const Value x = expect_min_rank(node.input(0), 2, "the input");
   const int64_t time_axis = node.integer("time_axis", 0);
   const int64_t batch_axis = node.integer("batch_axis", 1);
   if ((time_axis != 0 && time_axis != 1) || batch_axis != 1 - time_axis) {
@@ -135,12 +131,12 @@ Results reverse_sequence(NodeImporter& node) {
          "time_axis and batch_axis are {} and {}, but must be 0 and 1 in either order", time_axis,
          batch_axis);
   }
-  const Value lengths = with_shape(node.input(1), {x.dim(batch_axis)}, "sequence_lens");
+  const Value lengths = expect_shape(node.input(1), {x.dim(batch_axis)}, "sequence_lens");
   const Value length = append_axes(unsqueeze(cast(lengths, DType::Int64), time_axis), x.rank());
   const Dim& steps = x.dim(time_axis);
-  const Value time = positions_along(node.graph(), x.rank(), static_cast<int>(time_axis), steps);
+  const Value time = count_along(node.graph(), steps, static_cast<int>(time_axis), x.rank());
   const Value source = select(time < length, length - 1 - time, time);
-  std::vector<int> follows = every_axis(x.rank());
+  std::vector<int> follows = axis_range(0, x.rank());
   follows[time_axis] = ir::kIndexed;
   // A negative length fails the run as one that is too long does: by an index past the end.
   return gather(x, follows, {select(length < 0, steps, source)}, x.shape());

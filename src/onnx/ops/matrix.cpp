@@ -10,7 +10,7 @@ Results matrix_product(NodeImporter& node) { return matmul(node.input(0), node.i
 
 Results gemm(NodeImporter& node) {
   const auto matrix = [&](size_t index, std::string_view transposed) {
-    const Value x = input_of_rank(node, index, 2, 2);
+    const Value x = expect_rank(node.input(index), 2, index == 0 ? "A" : "B");
     return node.flag(transposed) ? transpose(x, {1, 0}) : x;
   };
   const auto scaled = [&](Value x, std::string_view name) {
@@ -26,7 +26,7 @@ Results gemm(NodeImporter& node) {
 // Gaussian elimination with partial pivoting, unrolled: each round removes a row and a column.
 Results determinant(NodeImporter& node) {
   constexpr int64_t kLargestOrder = 4096;
-  const Value x = input_of_rank(node, 0, 2);
+  const Value x = expect_min_rank(node.input(0), 2, "the input");
   const int rows = x.rank() - 2;
   const int columns = x.rank() - 1;
   const int64_t order = node.assume().fix(x.dim(columns));
@@ -40,7 +40,7 @@ Results determinant(NodeImporter& node) {
     return shape;
   };
 
-  Value a = as_real(with_shape(x, matrices(order, order), "the input"));
+  Value a = widen(expect_shape(x, matrices(order, order), "the input"));
   Value result = full(node.graph(), a.dtype(), matrices(1, 1), 1);
   for (int64_t n = order; n > 0; --n) {
     const Value best = extreme_position(Fn::Max, abs(slice(a, columns, 0, 1)), rows);
@@ -48,7 +48,7 @@ Results determinant(NodeImporter& node) {
     const Value pivot = slice(top, columns, 0, 1);
     result = result * select(equal(best, 0), pivot, -pivot);
 
-    const Value swapped = equal(positions_along(node.graph(), x.rank(), rows, n - 1) + 1, best);
+    const Value swapped = equal(count_along(node.graph(), n - 1, rows, x.rank()) + 1, best);
     const Value rest = select(swapped, slice(a, rows, 0, 1), slice(a, rows, 1, n - 1));
     const Value factors = select(equal(pivot, 0), 0, slice(rest, columns, 0, 1) / pivot);
     a = slice(rest, columns, 1, n - 1) - factors * slice(top, columns, 1, n - 1);

@@ -12,7 +12,7 @@ Value to_float32(Value x) { return cast(x, DType::Float32); }
 Value spread_blocks(Value parameter, Value x, int axis, int64_t block_size) {
   Shape blocks = x.shape();
   blocks[axis] = ceil_div(x.dim(axis), block_size);
-  const Value checked = with_shape(parameter, blocks, "a blocked scale or zero point");
+  const Value checked = expect_shape(parameter, blocks, "a blocked scale or zero point");
   const Value block = iota(x.graph(), {x.dim(axis)}, 0) / block_size;
   return take(checked, block, axis, ir::OutOfRange::Skip);
 }
@@ -34,7 +34,7 @@ std::optional<Value> node_parameter(NodeImporter& node, size_t index) {
 
 Value node_scale(NodeImporter& node) {
   const std::optional<Value> scale = node_parameter(node, 1);
-  if (!scale) fail(ErrorCode::InvalidModel, "the scale is missing");
+  expect(scale.has_value(), "the scale is missing");
   return *scale;
 }
 
@@ -50,7 +50,7 @@ Results quantize_linear(NodeImporter& node) {
   const DType dtype =
       dtype_argument(node, "output_dtype", zero_point ? zero_point->dtype() : DType::UInt8);
   const DType precision = dtype_argument(node, "precision", arithmetic_dtype(scale));
-  const auto rounded = [&](Value x) { return as_real(cast(x, precision)); };
+  const auto rounded = [&](Value x) { return widen(cast(x, precision)); };
   const Value steps = rounded(rounded(node.input(0)) / rounded(scale));
   return encode_steps(steps, zero_point, dtype, node.flag("saturate", true));
 }
@@ -104,7 +104,7 @@ Value spread_parameter(Value parameter, Value x, int64_t axis, int64_t block_siz
   const bool per_axis =
       has_axis && parameter.rank() == 1 && assume.equal(parameter.dim(0), x.dim(axis));
   if (!per_axis && assume.equal(product(parameter.shape()), 1)) return reshape(parameter, {});
-  const Value checked = with_shape(parameter, {x.dim(axis)}, "a per-axis scale or zero point");
+  const Value checked = expect_shape(parameter, {x.dim(axis)}, "a per-axis scale or zero point");
   return append_axes(checked, x.rank() - ir::normalize_axis(axis, x.rank()));
 }
 
@@ -127,7 +127,7 @@ Value encode_steps(Value steps, std::optional<Value> zero_point, DType dtype, bo
     fail(ErrorCode::InvalidModel, "cannot quantize to {}", to_string(dtype));
   }
   // Float32 cannot hold the bounds of a 32-bit integer.
-  Value codes = width == 32 ? cast(steps, DType::Float64) : as_real(steps);
+  Value codes = width == 32 ? cast(steps, DType::Float64) : widen(steps);
   if (is_integer(dtype)) codes = round(codes);
   if (zero_point) codes = codes + cast(*zero_point, codes.dtype());
   if (is_float(dtype)) {

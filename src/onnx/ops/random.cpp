@@ -69,14 +69,14 @@ Results like_input(NodeImporter& node) {
 }
 
 Results bernoulli(NodeImporter& node) {
-  const Value chance = as_real(node.input(0));
+  const Value chance = widen(node.input(0));
   return cast(uniform(node.random_seed(), chance.shape(), chance.dtype()) < chance,
               dtype_argument(node, "dtype", node.input(0).dtype()));
 }
 
 // The largest of the log-probabilities plus Gumbel noise is a sample, with no need to normalise.
 Results multinomial(NodeImporter& node) {
-  const Value logits = cast(input_of_rank(node, 0, 2, 2), DType::Float64);
+  const Value logits = cast(expect_rank(node.input(0), 2, "the input"), DType::Float64);
   const Dim samples = node.integer("sample_size", 1);
   check_sizes(node, "sample_size", {samples});
   if (node.assume().equal(logits.dim(1), 0))
@@ -89,7 +89,8 @@ Results multinomial(NodeImporter& node) {
 
 bool may_be_training(NodeImporter& node) {
   if (!node.has_input(2)) return false;
-  const std::optional<Tensor> known = node.if_constant(scalar_input(node, 2, "training_mode"));
+  const std::optional<Tensor> known =
+      node.if_constant(expect_single(node.input(2), "training_mode"));
   return !known || to_ints(*known).front() != 0;
 }
 
@@ -98,10 +99,10 @@ Results dropout(NodeImporter& node) {
   if (!may_be_training(node)) {
     return {x, full(node.graph(), node.opset() < 10 ? x.dtype() : DType::Bool, x.shape(), 1)};
   }
-  const Value real = as_real(x);
-  const Value asked = node.has_input(1) ? cast(scalar_input(node, 1, "ratio"), real.dtype())
+  const Value real = widen(x);
+  const Value asked = node.has_input(1) ? cast(expect_single(node.input(1), "ratio"), real.dtype())
                                         : scalar(node.graph(), real.dtype(), 0.5);
-  const Value ratio = select(scalar_input(node, 2, "training_mode"), asked, 0);
+  const Value ratio = select(expect_single(node.input(2), "training_mode"), asked, 0);
   const Value kept = uniform(node.random_seed(), x.shape(), real.dtype()) >= ratio;
   return {cast(select(kept, real / (1 - ratio), 0), x.dtype()), kept};
 }

@@ -17,20 +17,17 @@ Results reduction(NodeImporter& node) {
   const std::vector<int64_t> named =
       ints_argument(node, "axes", 1).value_or(std::vector<int64_t>{});
   const bool all = named.empty() && !node.flag("noop_with_empty_axes");
-  const Axes axes = all ? every_axis(x.rank()) : axis_set(named, x.rank());
+  const Axes axes = all ? axis_range(0, x.rank()) : axis_set(named, x.rank());
   const Value result = cast(F(x, axes), x.dtype());
   return node.flag("keepdims", true) ? result : drop_axes(result, axes);
 }
 
 template <Fn F>
 Value fold(Value x, const Axes& axes) {
-  return axes.empty() ? x : reduce(F, x, axes);
+  return reduce(F, x, axes);
 }
 
-Value total(Value x, const Axes& axes) { return fold<Fn::Add>(x, axes); }
-
 Value average(Value x, const Axes& axes) {
-  if (axes.empty()) return x;
   // The sum of 32-bit integers may not fit where their mean does.
   const bool narrow = is_integer(x.dtype()) && bit_width(x.dtype()) < 64;
   return mean(narrow ? cast(x, DType::Int64) : x, axes);
@@ -38,20 +35,20 @@ Value average(Value x, const Axes& axes) {
 
 Value sum_of_squares(Value x, const Axes& axes) {
   const Value wide = in_register_type(x);
-  return total(wide * wide, axes);
+  return sum(wide * wide, axes);
 }
 
-Value l1_norm(Value x, const Axes& axes) { return total(abs(x), axes); }
+Value l1_norm(Value x, const Axes& axes) { return sum(abs(x), axes); }
 
-Value l2_norm(Value x, const Axes& axes) { return sqrt(sum_of_squares(as_real(x), axes)); }
+Value l2_norm(Value x, const Axes& axes) { return sqrt(sum_of_squares(widen(x), axes)); }
 
-Value log_sum(Value x, const Axes& axes) { return log(total(as_real(x), axes)); }
+Value log_sum(Value x, const Axes& axes) { return log(sum(widen(x), axes)); }
 
 Value log_sum_exp(Value x, const Axes& axes) {
-  const Value real = as_real(x);
-  const Value peak = fold<Fn::Max>(real, axes);
+  const Value real = widen(x);
+  const Value peak = reduce(Fn::Max, real, axes);
   const Value shift = select(abs(peak) < std::numeric_limits<double>::infinity(), peak, 0);
-  return log(total(exp(real - shift), axes)) + shift;
+  return log(sum(exp(real - shift), axes)) + shift;
 }
 
 template <Fn F>
@@ -60,8 +57,7 @@ Results arg_extreme(NodeImporter& node) {
   const int axis = ir::normalize_axis(node.integer("axis", 0), x.rank());
   const Value position = extreme_position(F, x, axis, node.flag("select_last_index"));
   if (node.assume().equal(x.dim(axis), 0) && !node.assume().equal(product(position.shape()), 0)) {
-    fail(ErrorCode::InvalidArgument, "axis {} of {} is empty", axis,
-         node.assume().describe(x.shape()));
+    fail(ErrorCode::InvalidArgument, "axis {} of {} is empty", axis, describe_shape(x));
   }
   return node.flag("keepdims", true) ? position : squeeze(position, axis);
 }
@@ -92,7 +88,7 @@ constexpr Operator kOperators[] = {
     {"ReduceLogSum", reduction<log_sum>},    {"ReduceLogSumExp", reduction<log_sum_exp>},
     {"ReduceMax", reduction<fold<Fn::Max>>}, {"ReduceMean", reduction<average>},
     {"ReduceMin", reduction<fold<Fn::Min>>}, {"ReduceProd", reduction<fold<Fn::Mul>>},
-    {"ReduceSum", reduction<total>},         {"ReduceSumSquare", reduction<sum_of_squares>},
+    {"ReduceSum", reduction<fold<Fn::Add>>}, {"ReduceSumSquare", reduction<sum_of_squares>},
 };
 
 }  // namespace

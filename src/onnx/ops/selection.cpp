@@ -15,7 +15,7 @@ Value count_true(Value mask) { return squeeze(sum(cast(mask, DType::Int64), {0})
 
 /// Writes `values` at `places` along the last axis of an int64 tensor that is full of `fill`.
 Value place(Value values, Value places, const Dim& fill, std::optional<Fn> combine = {}) {
-  std::vector<int> follows = every_axis(values.rank());
+  std::vector<int> follows = axis_range(0, values.rank());
   follows.back() = ir::kIndexed;
   return scatter(broadcast_to(size_value(values.graph(), fill), values.shape()), values, {places},
                  {.follows = follows, .out_of_range = kSkip, .combine = combine});
@@ -41,7 +41,9 @@ Results non_zero(NodeImporter& node) {
 Results compress(NodeImporter& node) {
   const Value x = node.has_attribute("axis") ? node.input(0) : flattened(node.input(0));
   const int axis = ir::normalize_axis(node.integer("axis", 0), x.rank());
-  return take(x, true_positions(node, cast(input_of_rank(node, 1, 1, 1), DType::Bool)), axis);
+  return take(
+      x, true_positions(node, cast(expect_rank(node.input(1), 1, "the condition"), DType::Bool)),
+      axis);
 }
 
 Results top_k(NodeImporter& node) {
@@ -50,7 +52,7 @@ Results top_k(NodeImporter& node) {
   const Dim k = node.opset() < 10 ? node.attribute<int64_t>("k") : dim_input(node, 1, "K");
   if (!node.assume().at_most(0, k) || !node.assume().at_most(k, x.dim(axis))) {
     fail(ErrorCode::InvalidArgument, "cannot take {} elements from axis {} of {}",
-         node.assume().example(k), axis, node.assume().describe(x.shape()));
+         node.assume().example(k), axis, describe_shape(x));
   }
   const Value positions = sorted_positions(x, axis, k, node.flag("largest", true));
   return {take_along(x, positions, axis, kSkip), positions};

@@ -26,9 +26,9 @@ Results reshape_to(NodeImporter& node) {
   ir::Assumptions& assume = node.assume();
   const Value x = node.input(0);
   const std::optional<Shape> asked = dims_argument(node, "shape", 1);
-  if (!asked) fail(ErrorCode::InvalidModel, "shape is missing");
+  expect(asked.has_value(), "shape is missing");
   const auto refuse = [&](std::string_view reason) {
-    fail(ErrorCode::InvalidArgument, "cannot reshape {} to {}: {}", assume.describe(x.shape()),
+    fail(ErrorCode::InvalidArgument, "cannot reshape {} to {}: {}", describe_shape(x),
          assume.describe(*asked), reason);
   };
 
@@ -66,8 +66,7 @@ Results flatten(NodeImporter& node) {
   const Value x = node.input(0);
   const int64_t given = node.integer("axis", 1);
   const int axis = given == x.rank() ? x.rank() : ir::normalize_axis(given, x.rank());
-  return reshape(x,
-                 {product(sizes_between(x, 0, axis)), product(sizes_between(x, axis, x.rank()))});
+  return reshape(x, {product(sizes_between(x, 0, axis)), product(sizes_from(x, axis))});
 }
 
 Results squeeze_axes(NodeImporter& node) {
@@ -75,12 +74,12 @@ Results squeeze_axes(NodeImporter& node) {
   const std::vector<int64_t> named =
       ints_argument(node, "axes", 1).value_or(std::vector<int64_t>{});
   std::vector<int> axes;
-  for (const int axis : named.empty() ? every_axis(x.rank()) : axis_set(named, x.rank())) {
+  for (const int axis : named.empty() ? axis_range(0, x.rank()) : axis_set(named, x.rank())) {
     if (node.assume().equal(x.dim(axis), 1)) {
       axes.push_back(axis);
     } else if (!named.empty()) {
       fail(ErrorCode::InvalidArgument, "axis {} of {} does not have size 1", axis,
-           node.assume().describe(x.shape()));
+           describe_shape(x));
     }
   }
   return drop_axes(x, axes);
@@ -89,7 +88,7 @@ Results squeeze_axes(NodeImporter& node) {
 Results unsqueeze_axes(NodeImporter& node) {
   const Value x = node.input(0);
   const std::optional<std::vector<int64_t>> named = ints_argument(node, "axes", 1);
-  if (!named) fail(ErrorCode::InvalidModel, "axes is missing");
+  expect(named.has_value(), "axes is missing");
   std::vector<int> axes = distinct_axes(*named, x.rank() + static_cast<int>(named->size()));
   std::ranges::sort(axes);
   ir::View wider = whole_view(x);
@@ -99,7 +98,7 @@ Results unsqueeze_axes(NodeImporter& node) {
 
 Results permute(NodeImporter& node) {
   const Value x = node.input(0);
-  std::vector<int> order = every_axis(x.rank());
+  std::vector<int> order = axis_range(0, x.rank());
   std::ranges::reverse(order);
   if (node.has_attribute("perm")) {
     const auto perm = node.attribute<std::vector<int64_t>>("perm");
@@ -110,7 +109,6 @@ Results permute(NodeImporter& node) {
 }
 
 Results concatenate(NodeImporter& node) {
-  if (node.input_count() == 0) fail(ErrorCode::InvalidModel, "there are no inputs");
   return concat(node.inputs(),
                 node.opset() < 4 ? node.integer("axis", 1) : node.attribute<int64_t>("axis"));
 }
@@ -144,7 +142,7 @@ int64_t block_size(const NodeImporter& node) {
 }
 
 bool channels_vary_slowest(const NodeImporter& node) {
-  return choose<bool>(node, "mode", {{"DCR", false}, {"CRD", true}});
+  return choice<bool>(node, "mode", {{"DCR", false}, {"CRD", true}});
 }
 
 /// How many blocks of `block` elements make up an axis of x.
@@ -153,13 +151,13 @@ Dim whole_blocks(Value x, int axis, const Dim& block) {
   Dim count = floor_div(x.dim(axis), block);
   if (!assume.equal(count * block, x.dim(axis))) {
     fail(ErrorCode::InvalidArgument, "axis {} of {} is not a multiple of {}", axis,
-         assume.describe(x.shape()), assume.example(block));
+         describe_shape(x), assume.example(block));
   }
   return count;
 }
 
 Results depth_to_space(NodeImporter& node) {
-  const Value x = input_of_rank(node, 0, 4, 4);
+  const Value x = expect_rank(node.input(0), 4, "the input");
   const Dim block = block_size(node);
   const Dim& n = x.dim(0);
   const Dim c = whole_blocks(x, 1, block * block);
@@ -172,7 +170,7 @@ Results depth_to_space(NodeImporter& node) {
 }
 
 Results space_to_depth(NodeImporter& node) {
-  const Value x = input_of_rank(node, 0, 4, 4);
+  const Value x = expect_rank(node.input(0), 4, "the input");
   const Dim block = block_size(node);
   const Dim& n = x.dim(0);
   const Dim& c = x.dim(1);

@@ -57,7 +57,7 @@ Value slice_axis(Value x, int axis, const Dim& start, const Dim& end, int64_t st
 std::vector<int> named_axes(const std::optional<std::vector<int64_t>>& axes, Value x,
                             size_t count) {
   if (axes) return distinct_axes(*axes, x.rank());
-  return every_axis(static_cast<int>(std::min(count, x.shape().size())));
+  return axis_range(0, static_cast<int>(std::min(count, x.shape().size())));
 }
 
 Results slice_box(NodeImporter& node) {
@@ -99,7 +99,7 @@ Results split(NodeImporter& node) {
   for (const Dim& size : sizes) starts.push_back(starts.back() + size);
   if (!node.assume().equal(starts.back(), x.dim(axis))) {
     fail(ErrorCode::InvalidArgument, "cannot split axis {} of {} into parts of {}", axis,
-         node.assume().describe(x.shape()), node.assume().describe(sizes));
+         describe_shape(x), node.assume().describe(sizes));
   }
   std::vector<Value> parts;
   for (size_t i = 0; i < sizes.size(); ++i) parts.push_back(slice(x, axis, starts[i], sizes[i]));
@@ -127,13 +127,13 @@ Value border_source(Border border, Value padded, const Dim& size, const Dim& bef
 
 Value pad_with_copies(Value x, Border border, const Shape& before, const Shape& after) {
   Shape shape = x.shape();
-  std::vector<int> follows = every_axis(x.rank());
+  std::vector<int> follows = axis_range(0, x.rank());
   std::vector<Value> indices;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (before[axis] == 0 && after[axis] == 0) continue;
     shape[axis] += before[axis] + after[axis];
     follows[axis] = ir::kIndexed;
-    const Value padded = positions_along(x.graph(), x.rank(), axis, shape[axis]);
+    const Value padded = count_along(x.graph(), shape[axis], axis, x.rank());
     indices.push_back(border_source(border, padded, x.dim(axis), before[axis], after[axis]));
   }
   return indices.empty() ? x : gather(x, follows, indices, shape, ir::OutOfRange::Skip);
@@ -143,7 +143,7 @@ Value pad_with_constant(NodeImporter& node, Value x, const Shape& before, const 
   const Value padded = pad(x, before, after);
   // Some exporters give an empty tensor for "no value".
   const bool given = node.has_input(2) && product(node.input(2).shape()) != 0;
-  const Value fill = given ? scalar_input(node, 2, "constant_value")
+  const Value fill = given ? expect_single(node.input(2), "constant_value")
                            : scalar(node.graph(), x.dtype(), node.real("value", 0));
   if (const std::optional<Tensor> known = node.if_constant(fill)) {
     const double number = to_doubles(*known).front();
@@ -156,7 +156,7 @@ Results pad_box(NodeImporter& node) {
   ir::Assumptions& assume = node.assume();
   Value x = node.input(0);
   const std::optional<Shape> pads = dims_argument(node, node.opset() < 2 ? "paddings" : "pads", 1);
-  if (!pads) fail(ErrorCode::InvalidModel, "pads is missing");
+  expect(pads.has_value(), "pads is missing");
   const std::vector<int> axes = named_axes(ints_argument(node, "axes", 3), x, x.shape().size());
   check_length("pads", pads->size(), 2 * axes.size());
 
@@ -169,13 +169,13 @@ Results pad_box(NodeImporter& node) {
     const Dim back = cut_by((*pads)[i + axes.size()]);
     if (!assume.at_most(front + back, x.dim(axis))) {
       fail(ErrorCode::InvalidArgument, "pads {} remove more than all of axis {} of {}",
-           assume.describe(*pads), axis, assume.describe(node.input(0).shape()));
+           assume.describe(*pads), axis, describe_shape(node.input(0)));
     }
     x = slice(x, axis, front, x.dim(axis) - front - back);
     before[axis] = (*pads)[i] + front;
     after[axis] = (*pads)[i + axes.size()] + back;
   }
-  const auto border = choose<Border>(node, "mode",
+  const auto border = choice<Border>(node, "mode",
                                      {{"constant", Border::Constant},
                                       {"reflect", Border::Reflect},
                                       {"edge", Border::Edge},
@@ -190,7 +190,7 @@ Results center_crop_pad(NodeImporter& node) {
   const std::vector<int> axes =
       node.has_attribute("axes")
           ? distinct_axes(node.attribute<std::vector<int64_t>>("axes"), x.rank())
-          : every_axis(x.rank());
+          : axis_range(0, x.rank());
   check_length("shape", sizes.size(), axes.size());
   check_sizes(node, "shape", sizes);
   Shape before(x.rank(), 0);
