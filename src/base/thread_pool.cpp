@@ -1,0 +1,189 @@
+#include "base/thread_pool.h"
+
+#include <pthread.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/cpu_info.h"
+
+namespace subito {
+namespace {
+
+constexpr int kCacheLine = 64;
+/// Long enough to bridge the serial steps of a model, short enough not to show between requests.
+constexpr std::chrono::microseconds kSpinTime{300};
+
+/// How many forks lie between the first caller and this process.
+int fork_depth() {
+  static std::atomic<int> depth{0};
+  [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
+  return depth.load(std::memory_order_relaxed);
+}
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Whether `done` came true within `kSpinTime`. It yields now and then, in case the thread that it
+/// waits for wants this core.
+template <class Done>
+bool spin_until(const Done& done) {
+  if (done()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 128; ++i) {
+      if (done()) return true;
+      relax();
+    }
+    std::this_thread::yield();
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+}  // namespace
+
+/// The threads of a pool in one process. A caller waits only for helpers that joined its job, never
+/// for one that is still waking up.
+class ThreadPool::Crew {
+ public:
+  explicit Crew(int threads) : threads_(threads) {}
+
+  ~Crew() {
+    stopping_ = true;
+    announce();
+    for (std::thread& helper : helpers_) helper.join();
+  }
+
+  /// False in a forked child, where the threads are gone and the locks may be held for ever.
+  bool is_alive() const { return fork_depth_ == fork_depth(); }
+
+  bool try_run(const Job& job) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    if (!std::exchange(hired_, true)) hire();
+    job_ = job;
+    next_task_ = 0;
+    failed_ = false;
+    door_ += kOpen;
+    announce();
+    work(0);
+    door_ -= kOpen;
+    wait(finished_, [&] { return door_ == 0; });
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    busy_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  /// `door_` is `kOpen` while helpers may join, plus `kHelper` for each that is looking or working.
+  static constexpr int kOpen = 1;
+  static constexpr int kHelper = 2;
+
+  struct Signal {
+    std::condition_variable condition;
+    std::atomic<int> sleepers{0};
+  };
+
+  template <class Done>
+  void wait(Signal& signal, const Done& done) {
+    if (spin_until(done)) return;
+    std::unique_lock lock(mutex_);
+    ++signal.sleepers;
+    signal.condition.wait(lock, done);
+    --signal.sleepers;
+  }
+
+  void wake(Signal& signal) {
+    if (signal.sleepers == 0) return;
+    const std::lock_guard lock(mutex_);
+    signal.condition.notify_all();
+  }
+
+  void announce() {
+    ++announcements_;
+    wake(announced_);
+  }
+
+  void hire() {
+    try {
+      for (int worker = 1; worker < threads_; ++worker) {
+        helpers_.emplace_back([this, worker] { serve(worker); });
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+      // The process may start no more threads. Those that it has do all the work.
+    }
+  }
+
+  void serve(int worker) {
+    for (uint64_t seen = 0;;) {
+      wait(announced_, [&] { return announcements_ != seen; });
+      seen = announcements_;
+      if (stopping_) return;
+      if ((door_.fetch_add(kHelper) & kOpen) != 0) work(worker);
+      if (door_.fetch_sub(kHelper) == kHelper) wake(finished_);
+    }
+  }
+
+  void work(int worker) {
+    const Job job = job_;
+    try {
+      for (int64_t task = next_task_++; task < job.tasks; task = next_task_++) {
+        job.call(job.body, task, worker);
+      }
+    } catch (...) {
+      next_task_ = job.tasks;
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  const int threads_;
+  const int fork_depth_ = fork_depth();
+  std::atomic<bool> busy_{false};
+  bool hired_ = false;
+  std::vector<std::thread> helpers_;
+  std::mutex mutex_;
+  Signal announced_;
+  Signal finished_;
+  std::atomic<bool> failed_{false};
+  std::exception_ptr error_;
+
+  alignas(kCacheLine) std::atomic<uint64_t> announcements_{0};
+  std::atomic<bool> stopping_{false};
+  Job job_{};
+  alignas(kCacheLine) std::atomic<int> door_{0};
+  alignas(kCacheLine) std::atomic<int64_t> next_task_{0};
+};
+
+ThreadPool::ThreadPool(int threads) : threads_(threads > 0 ? threads : usable_cores()) {}
+
+ThreadPool::~ThreadPool() {
+  const Crew* crew = crew_;
+  if (crew != nullptr && crew->is_alive()) delete crew;
+}
+
+ThreadPool::Crew& ThreadPool::crew() {
+  Crew* current = crew_;
+  if (current != nullptr && current->is_alive()) return *current;
+  // A crew from before a fork cannot be destroyed, so it is abandoned.
+  auto fresh = std::make_unique<Crew>(threads_);
+  return crew_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+}
+
+void ThreadPool::run(const Job& job) {
+  if (threads_ > 1 && job.tasks > 1 && crew().try_run(job)) return;
+  for (int64_t task = 0; task < job.tasks; ++task) job.call(job.body, task, 0);
+}
+
+}  // namespace subito

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace subito {
+
+/// Runs short parallel loops with little latency. Its threads start with the first loop that needs
+/// them, and again in a forked child. Between loops they spin briefly, then sleep.
+class ThreadPool {
+ public:
+  /// `threads` counts the caller. 0 is `usable_cores()`.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  int threads() const { return threads_; }
+
+  /// Calls `body(task, worker)` for each task in [0, tasks) and waits. `worker` is below
+  /// `threads()`, and no two calls of one loop overlap with the same `worker`. If a call throws,
+  /// tasks not yet begun are dropped and the exception is thrown here.
+  ///
+  /// Any thread may call this at any time. One that finds the pool busy runs its loop alone.
+  template <class Body>
+  void for_each(int64_t tasks, const Body& body) {
+    run({tasks, &body, [](const void* erased, int64_t task, int worker) {
+           (*static_cast<const Body*>(erased))(task, worker);
+         }});
+  }
+
+ private:
+  struct Job {
+    int64_t tasks;
+    const void* body;
+    void (*call)(const void* body, int64_t task, int worker);
+  };
+  class Crew;
+
+  void run(const Job& job);
+  Crew& crew();
+
+  int threads_;
+  std::atomic<Crew*> crew_{nullptr};
+};
+
+}  // namespace subito

@@ -1,0 +1,225 @@
+// Attention, a block of queries and a block of keys at a time. The softmax is kept as a running
+// maximum and sum for each query, so the scores never leave the cache.
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "cpu/compilation.h"
+#include "cpu/gemm.h"
+#include "cpu/region.h"
+
+namespace subito::cpu {
+namespace {
+
+using ir::Fn;
+
+constexpr int64_t kSize = sizeof(float);
+constexpr int64_t kQueries = 48;
+constexpr int64_t kKeys = 512;
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
+
+Tile head_of(const Operand& operand, const Frame& frame, int64_t batch, int64_t head) {
+  return {operand.data(frame) + batch * operand.pitches[0] + head * operand.pitches[1],
+          operand.pitches[2], operand.pitches[3]};
+}
+
+/// `x = fn(x, y)`.
+void update(Fn fn, int64_t rows, int64_t columns, const Tile& x, const Tile& y = {}) {
+  function_loop(fn, DType::Float32)({rows, columns, x, {x, y}});
+}
+
+/// The running softmax of a block of queries.
+class Softmax {
+ public:
+  explicit Softmax(int64_t rows) : rows_(rows) {
+    largest_.fill(kMasked);
+    total_.fill(0);
+  }
+
+  /// Turns scores into weights, and rescales the sums of the earlier keys' values to match.
+  void weigh(int64_t keys, const Tile& scores, int64_t width, const Tile* sums) {
+    Column shift;
+    Column rescale;
+    fold_loop(Fn::Max, DType::Float32)({rows_, keys, column(shift), {scores}});
+    for (int64_t r = 0; r < rows_; ++r) {
+      const float largest = ir::apply<Fn::Max>(largest_[r], shift[r]);
+      shift[r] = largest == kMasked ? 0 : largest;
+      rescale[r] = std::exchange(largest_[r], largest) - shift[r];
+    }
+    update(Fn::Exp, 1, rows_, tile_of(rescale.data(), 0));
+    update(Fn::Sub, rows_, keys, scores, column(shift));
+    update(Fn::Exp, rows_, keys, scores);
+    Column added;
+    fold_loop(Fn::Add, DType::Float32)({rows_, keys, column(added), {scores}});
+    for (int64_t r = 0; r < rows_; ++r) total_[r] = total_[r] * rescale[r] + added[r];
+    if (sums != nullptr) update(Fn::Mul, rows_, width, *sums, column(rescale));
+  }
+
+  void normalize(int64_t width, const Tile& sums, bool zero_if_all_masked) {
+    for (float& total : total_) total = total == 0 && zero_if_all_masked ? 1 : total;
+    update(Fn::Div, rows_, width, sums, column(total_));
+  }
+
+ private:
+  using Column = std::array<float, kQueries>;
+  static Tile column(Column& values) { return tile_of(values.data(), 1, 0); }
+
+  int64_t rows_;
+  Column largest_;
+  Column total_;
+};
+
+class AttentionLaunch final : public Launch {
+ public:
+  struct Plan {
+    Plan(const ir::Step& step, Compilation& compilation)
+        : step(step),
+          attention(std::get<ir::Attention>(step.anchor)),
+          kernel(product_kernel(DType::Float32)),
+          epilogue(step.region, compilation.buffers()) {
+      ensure(compilation.dtype_of(step.operands[0]) == DType::Float32, "attention is in float32");
+    }
+
+    const ir::Step& step;
+    const ir::Attention& attention;
+    const MicroKernel& kernel;
+    RegionCode epilogue;
+  };
+
+  AttentionLaunch(const Plan& plan, Symbols symbols, int /*threads*/)
+      : plan_(plan),
+        q_(plan.step.operands[0], DType::Float32, symbols),
+        k_(plan.step.operands[1], DType::Float32, symbols),
+        v_(plan.step.operands[2], DType::Float32, symbols),
+        epilogue_(plan.epilogue, symbols, worker_),
+        keys_(k_.shape[2]),
+        width_(v_.shape[3]),
+        k_packing_(plan.kernel, k_.shape[3], keys_),
+        v_packing_(plan.kernel, keys_, width_),
+        head_bytes_(checked_add(k_packing_.bytes(), v_packing_.bytes())),
+        scores_stride_(round_up(std::min(keys_, kKeys), plan.kernel.columns)),
+        sums_stride_(round_up(width_, plan.kernel.columns)) {
+    if (plan.step.operands.size() > 3)
+      mask_.emplace(plan.step.operands[3], DType::Float32, symbols);
+    if (plan.attention.causal_offset)
+      causal_offset_ = plan.attention.causal_offset->evaluate(symbols);
+    shared_.reserve(checked_mul(k_.shape[0] * k_.shape[1], head_bytes_));
+    scores_ = worker_.reserve(kQueries * scores_stride_ * kSize);
+    staged_mask_ = worker_.reserve(kQueries * scores_stride_ * kSize);
+    sums_ = worker_.reserve(kQueries * sums_stride_ * kSize);
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t key_heads = k_.shape[0] * k_.shape[1];
+    frame.for_each(key_heads, static_cast<double>(shared_bytes()) / 4,
+                   [&](int64_t head, std::byte*) { pack(frame, head); });
+    const int64_t heads = q_.shape[0] * q_.shape[1];
+    const int64_t blocks = ceil_div(q_.shape[2], kQueries);
+    const double cycles =
+        static_cast<double>(heads * (q_.shape[2] + 2)) * static_cast<double>(head_bytes_) / 48;
+    frame.for_each(heads * blocks, cycles, [&](int64_t task, std::byte* scratch) {
+      attend(frame, scratch, task / blocks, task % blocks * kQueries);
+    });
+  }
+
+ private:
+  void pack(const Frame& frame, int64_t head) const {
+    std::byte* to = frame.shared_scratch + head * head_bytes_;
+    const Tile k = head_of(k_, frame, head / k_.shape[1], head % k_.shape[1]);
+    const Tile v = head_of(v_, frame, head / k_.shape[1], head % k_.shape[1]);
+    k_packing_.pack({k.data, k.column_pitch, k.row_pitch}, DType::Float32, k_.shape[3], keys_, to);
+    v_packing_.pack(v, DType::Float32, keys_, width_, to + k_packing_.bytes());
+  }
+
+  /// How many keys a query sees.
+  int64_t horizon(int64_t query) const {
+    return causal_offset_ ? std::clamp<int64_t>(query + *causal_offset_ + 1, 0, keys_) : keys_;
+  }
+
+  /// `head` counts through the batch.
+  void attend(const Frame& frame, std::byte* scratch, int64_t head, int64_t query) const {
+    const int64_t heads = q_.shape[1];
+    const int64_t rows = std::min(kQueries, q_.shape[2] - query);
+    const Tile q = head_of(q_, frame, head / heads, head % heads).from(query);
+    const std::byte* k = frame.shared_scratch + head / (heads / k_.shape[1]) * head_bytes_;
+    const std::byte* v = k + k_packing_.bytes();
+    const Tile scores{scratch + scores_, scores_stride_ * kSize, kSize};
+    const Tile sums{scratch + sums_, sums_stride_ * kSize, kSize};
+    const auto scale = static_cast<float>(plan_.attention.scale);
+
+    Softmax softmax(rows);
+    fill_tile(kSize, rows, sums_stride_, 0, sums);
+    const int64_t visible = horizon(query + rows - 1);
+    for (int64_t key = 0; key < visible; key += kKeys) {
+      const int64_t keys = std::min(kKeys, visible - key);
+      multiply(plan_.kernel,
+               {.rows = rows,
+                .columns = keys,
+                .depth = k_.shape[3],
+                .b = k + k_packing_.offset(0, key),
+                .panel_pitch = k_packing_.panel_pitch(),
+                .c = scores.data,
+                .c_pitch = scores.row_pitch},
+               q);
+      update(Fn::Mul, rows, keys, scores, tile_of(&scale, 0, 0));
+      if (mask_) {
+        const Tile mask = head_of(*mask_, frame, head / heads, head % heads).from(query, key);
+        add_mask(rows, keys, scores, mask, scratch + staged_mask_);
+      }
+      for (int64_t r = 0; r < rows && causal_offset_; ++r) {
+        const int64_t seen = std::clamp<int64_t>(horizon(query + r) - key, 0, keys);
+        std::fill(scores.row<float>(r) + seen, scores.row<float>(r) + keys, kMasked);
+      }
+      softmax.weigh(keys, scores, width_, key > 0 ? &sums : nullptr);
+      multiply(plan_.kernel,
+               {.rows = rows,
+                .columns = width_,
+                .depth = keys,
+                .b = v + v_packing_.offset(key, 0),
+                .panel_pitch = v_packing_.panel_pitch(),
+                .c = sums.data,
+                .c_pitch = sums.row_pitch,
+                .accumulate = true},
+               scores);
+    }
+    // With no keys at all, the result is an empty sum.
+    softmax.normalize(width_, sums, plan_.attention.zero_if_all_masked || keys_ == 0);
+    epilogue_.run(frame, scratch, {head * q_.shape[2] + query, rows, 0, width_, sums});
+  }
+
+  static void add_mask(int64_t rows, int64_t keys, const Tile& scores, Tile mask,
+                       std::byte* staging) {
+    if (mask.column_pitch != kSize && mask.column_pitch != 0) {
+      const Tile staged{staging, scores.row_pitch, kSize};
+      copy_tile(kSize, rows, keys, std::exchange(mask, staged), staged);
+    }
+    update(Fn::Add, rows, keys, scores, mask);
+  }
+
+  const Plan& plan_;
+  Operand q_;
+  Operand k_;
+  Operand v_;
+  std::optional<Operand> mask_;
+  std::optional<int64_t> causal_offset_;
+  Epilogue epilogue_;
+  int64_t keys_;
+  int64_t width_;
+  Packing k_packing_;
+  Packing v_packing_;
+  int64_t head_bytes_;
+  int64_t scores_stride_;
+  int64_t sums_stride_;
+  int64_t scores_ = 0;
+  int64_t staged_mask_ = 0;
+  int64_t sums_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> compile_attention(const ir::Step& step, Compilation& compilation) {
+  return std::make_unique<KernelOf<AttentionLaunch>>(step, compilation);
+}
+
+}  // namespace subito::cpu

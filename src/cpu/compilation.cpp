@@ -1,0 +1,107 @@
+#include "cpu/compilation.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/pages.h"
+#include "cpu/loops.h"
+
+namespace subito::cpu {
+namespace {
+
+/// Regions copy what they read of an unaligned constant on each run. One this small is copied once.
+constexpr size_t kSmallConstant = 64 << 10;
+
+auto compiler_of(std::monostate) { return compile_region; }
+auto compiler_of(const ir::MatMul&) { return compile_matmul; }
+auto compiler_of(const ir::Conv&) { return compile_conv; }
+auto compiler_of(const ir::Pool&) { return compile_pool; }
+auto compiler_of(const ir::Attention&) { return compile_attention; }
+auto compiler_of(const ir::Sort&) { return compile_sort; }
+auto compiler_of(const ir::Cumulate&) { return compile_cumulate; }
+auto compiler_of(const ir::Recurrent&) { return compile_recurrent; }
+auto compiler_of(const ir::Suppress&) { return compile_suppress; }
+
+}  // namespace
+
+Operand::Operand(const ir::Strided& strided, DType dtype, Symbols symbols)
+    : buffer(strided.buffer),
+      dtype(dtype),
+      offset(strided.at.offset.evaluate(symbols) * size_of(dtype)),
+      shape(ir::evaluate(strided.shape, symbols)),
+      pitches(ir::evaluate(strided.at.strides, symbols)) {
+  for (size_t a = 0; a < shape.size(); ++a) pitches[a] *= shape[a] == 1 ? 0 : size_of(dtype);
+}
+
+bool is_fixed(const ir::Strided& operand, std::span<const ir::Buffer> buffers) {
+  if (buffers[operand.buffer].kind != ir::Buffer::Kind::Constant) return false;
+  for (size_t a = 0; a < operand.shape.size(); ++a) {
+    if (!operand.shape[a].is_constant() || !operand.at.strides[a].is_constant()) return false;
+  }
+  return operand.at.offset.is_constant();
+}
+
+Tensor aligned(const Tensor& tensor) {
+  if (reinterpret_cast<uintptr_t>(tensor.data()) % element_size(tensor.dtype()) == 0) return tensor;
+  Tensor copy(tensor.dtype(), tensor.shape());
+  std::memcpy(copy.data(), tensor.data(), tensor.byte_size());
+  return copy;
+}
+
+Compilation::Compilation(ir::Schedule& schedule, ThreadPool& pool)
+    : buffers_(schedule.buffers),
+      pool_(pool),
+      addresses_(buffers_.size()),
+      reads_(buffers_.size()) {
+  for (const ir::Step& step : schedule.steps) {
+    for (const ir::Strided& operand : step.operands) ++reads_[operand.buffer];
+    for (const ir::Instruction& instruction : step.region.code) {
+      if (const auto* load = std::get_if<ir::Access>(&instruction.what)) ++reads_[load->buffer];
+    }
+  }
+  for (ir::Buffer& buffer : buffers_) {
+    if (buffer.constant.byte_size() <= kSmallConstant) buffer.constant = aligned(buffer.constant);
+  }
+}
+
+std::unique_ptr<Kernel> Compilation::compile(const ir::Step& step) {
+  std::vector<int> reads_before;
+  for (const ir::Strided& operand : step.operands) reads_before.push_back(reads_[operand.buffer]);
+  const auto compiler =
+      std::visit([](const auto& anchor) { return compiler_of(anchor); }, step.anchor);
+  std::unique_ptr<Kernel> kernel = compiler(step, *this);
+
+  for (size_t i = 0; i < step.operands.size(); ++i) {
+    const int buffer = step.operands[i].buffer;
+    const auto reads_here = std::ranges::count(step.operands, buffer, &ir::Strided::buffer);
+    Tensor& constant = buffers_[buffer].constant;
+    if (reads_[buffer] == 0)
+      constant = {};
+    else if (reads_before[i] - reads_[buffer] < reads_here)
+      constant = aligned(constant);
+  }
+  return kernel;
+}
+
+Packed Compilation::pack(const ir::Strided& operand, std::vector<int64_t> variety,
+                         const std::function<int64_t()>& bytes,
+                         const std::function<void(const Frame&, std::byte*)>& fill) {
+  if (!is_fixed(operand, buffers_)) return nullptr;
+  --reads_[operand.buffer];
+  const Operand place(operand, dtype_of(operand), {});
+  std::vector<int64_t> key{place.buffer, place.offset, std::ssize(place.shape)};
+  for (const auto* part : {&place.shape, &place.pitches, &std::as_const(variety)}) {
+    key.insert(key.end(), part->begin(), part->end());
+  }
+  Packed& packed = packed_[key];
+  if (packed == nullptr) {
+    addresses_[place.buffer] = static_cast<std::byte*>(buffers_[place.buffer].constant.data());
+    const std::shared_ptr<std::byte> memory = allocate_pages(bytes());
+    fill({.buffers = addresses_, .pool = &pool_}, memory.get());
+    packed = memory;
+  }
+  return packed;
+}
+
+}  // namespace subito::cpu

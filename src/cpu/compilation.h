@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "cpu/kernel.h"
+
+namespace subito::cpu {
+
+/// Constant weights, rearranged for a kernel.
+using Packed = std::shared_ptr<const std::byte>;
+
+/// What the kernels of one schedule share while they are compiled. It sees to the constants: each
+/// is dropped as soon as every step that reads it has packed it.
+class Compilation {
+ public:
+  Compilation(ir::Schedule& schedule, ThreadPool& pool);
+
+  std::unique_ptr<Kernel> compile(const ir::Step& step);
+
+  const std::vector<ir::Buffer>& buffers() const { return buffers_; }
+  DType dtype_of(const ir::Strided& operand) const { return buffers_[operand.buffer].dtype; }
+
+  /// Packs an operand of the step being compiled, or gives null if it is not `is_fixed`. `fill`
+  /// gets a frame to read the operand in, and `bytes()` of memory to write. The same operand with
+  /// the same `variety` is packed only once.
+  Packed pack(const ir::Strided& operand, std::vector<int64_t> variety,
+              const std::function<int64_t()>& bytes,
+              const std::function<void(const Frame&, std::byte*)>& fill);
+
+ private:
+  std::vector<ir::Buffer>& buffers_;
+  ThreadPool& pool_;
+  std::vector<std::byte*> addresses_;
+  /// By buffer: the reads that are still to be compiled, or will be made at run time.
+  std::vector<int> reads_;
+  std::map<std::vector<int64_t>, Packed> packed_;
+};
+
+/// Whether an operand is a constant whose place and shape depend on no symbol.
+bool is_fixed(const ir::Strided& operand, std::span<const ir::Buffer> buffers);
+
+/// A tensor with the same elements, aligned to their size.
+Tensor aligned(const Tensor& tensor);
+
+}  // namespace subito::cpu

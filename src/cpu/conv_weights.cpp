@@ -1,0 +1,56 @@
+#include "cpu/conv_weights.h"
+
+#include "base/dtype.h"
+
+namespace subito::cpu {
+
+ConvWeights::ConvWeights(const ir::Conv& conv, const ir::Shape& weights, DType dtype)
+    : depthwise(weights[0] != 1 && weights[1] == 1 && weights[2] == 1 &&
+                ir::in_float32_family(dtype)),
+      matrices(depthwise ? 1 : weights[0].constant()),
+      depth(weights[2].constant()),
+      columns(weights[depthwise ? 0 : 1].constant()),
+      size(to_point(ir::evaluate(std::span(weights).subspan(3), {}), 1)),
+      kernel(depthwise ? depthwise_kernel() : product_kernel(register_type(dtype))),
+      packing(kernel, checked_mul(checked_product(size), depth), columns) {
+  if (depth == 0 || columns == 0 || matrices == 0) return;
+  const size_t absent = kWindowAxes - conv.window.size();
+  for (int64_t t = 0; t < checked_product(size); ++t) {
+    Tap tap{{}, {}, {t / size[2] / size[1], t / size[2] % size[1], t % size[2]}};
+    for (size_t a = absent; a < kWindowAxes; ++a) {
+      const ir::WindowAxis& axis = conv.window[a - absent];
+      const int64_t reach = checked_mul(tap.index[a], axis.dilation);
+      tap.residue[a] = conv.transposed ? reach % axis.stride : 0;
+      tap.shift[a] = conv.transposed ? -(reach / axis.stride) : reach;
+    }
+    taps_.push_back(tap);
+  }
+  if (conv.transposed) std::ranges::stable_sort(taps_, {}, &Tap::residue);
+}
+
+std::span<const ConvWeights::Tap> ConvWeights::taps_with(const Point& residue) const {
+  return std::ranges::equal_range(taps_, residue, {}, &Tap::residue);
+}
+
+void ConvWeights::pack(const Frame& frame, const Operand& weights, std::byte* to) const {
+  const Point tap_pitches = to_point(std::span(weights.pitches).subspan(3), 0);
+  const int64_t panels = ceil_div(columns, kernel.columns);
+  // The taps of one panel interleave in the source, so it is read from memory only once.
+  frame.for_each(matrices * panels, static_cast<double>(bytes()) / 2,
+                 [&](int64_t task, std::byte*) {
+                   const int64_t matrix = task / panels;
+                   const int64_t column = task % panels * kernel.columns;
+                   for (size_t t = 0; t < taps_.size(); ++t) {
+                     Tile source{weights.data(frame) + matrix * weights.pitches[0],
+                                 weights.pitches[2], weights.pitches[depthwise ? 0 : 1]};
+                     for (int a = 0; a < kWindowAxes; ++a)
+                       source.data += taps_[t].index[a] * tap_pitches[a];
+                     packing.pack(source.from(0, column), weights.dtype, depth,
+                                  std::min(kernel.columns, columns - column),
+                                  to + matrix * packing.bytes() +
+                                      packing.offset(static_cast<int64_t>(t) * depth, column));
+                   }
+                 });
+}
+
+}  // namespace subito::cpu

@@ -1,0 +1,228 @@
+// The loops for every type, from the definitions in ir/scalar.h. Where simd/ has one, that is used.
+#include "cpu/loops.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "base/dtype.h"
+#include "cpu/register_types.h"
+#include "cpu/simd/vector_loops.h"
+
+namespace subito::cpu {
+namespace {
+
+using ir::Fn;
+
+template <class... In, size_t... I, class Function>
+void map_indexed(const LoopArguments& arguments, std::index_sequence<I...>, Function function) {
+  using Out = decltype(function(In{}...));
+  const int64_t columns = arguments.columns;
+  const std::array<Tile, sizeof...(In)> in{arguments.in[I]...};
+  const bool adjacent = ((in[I].column_pitch != 0) && ...);
+  for (int64_t r = 0; r < arguments.rows; ++r) {
+    Out* out = arguments.out.row<Out>(r);
+    if (adjacent) {
+      // Says that `out` is an operand exactly or not at all, which spares a test for overlap.
+#pragma GCC ivdep
+      for (int64_t c = 0; c < columns; ++c) out[c] = function(in[I].template row<In>(r)[c]...);
+    } else {
+      for (int64_t c = 0; c < columns; ++c) {
+        out[c] = function(*reinterpret_cast<const In*>(in[I].at(r, c))...);
+      }
+    }
+  }
+}
+
+template <class... In, class Function>
+void map(const LoopArguments& arguments, Function function) {
+  map_indexed<In...>(arguments, std::index_sequence_for<In...>{}, function);
+}
+
+template <Fn F, class T>
+void unary(const LoopArguments& arguments) {
+  map<T>(arguments, [](T x) { return ir::apply<F>(x); });
+}
+
+template <Fn F, class T>
+void binary(const LoopArguments& arguments) {
+  map<T, T>(arguments, [](T a, T b) { return ir::apply<F>(a, b); });
+}
+
+template <class T>
+void select(const LoopArguments& arguments) {
+  map<uint8_t, T, T>(arguments, [](uint8_t which, T a, T b) { return which != 0 ? a : b; });
+}
+
+template <class To, class From>
+void convert(const LoopArguments& arguments) {
+  map<From>(arguments, [](From x) { return ir::convert<To>(x); });
+}
+
+void logical_not(const LoopArguments& arguments) {
+  map<uint8_t>(arguments, [](uint8_t x) { return x == 0; });
+}
+
+void decode(const LoopArguments& arguments) {
+  const FloatFormat format = float_format(arguments.narrow).value();
+  map<uint8_t>(arguments, [format](uint8_t code) { return decode_float(format, code); });
+}
+
+template <class Code, bool kSaturate>
+void encode(const LoopArguments& arguments) {
+  const FloatFormat format = float_format(arguments.narrow).value();
+  map<float>(arguments,
+             [format](float x) { return static_cast<Code>(encode_float(format, x, kSaturate)); });
+}
+
+template <Fn F, class T>
+void fold(const LoopArguments& arguments) {
+  const Tile in = arguments.in[0];
+  const int64_t step = in.column_pitch != 0 ? 1 : 0;
+  for (int64_t r = 0; r < arguments.rows; ++r) {
+    const T* row = in.row<T>(r);
+    T result = row[0];
+    for (int64_t c = 1; c < arguments.columns; ++c) result = ir::apply<F>(result, row[c * step]);
+    *arguments.out.row<T>(r) = result;
+  }
+}
+
+/// Where the sign makes no difference to the bits, signed types share the unsigned type's loop.
+template <class T>
+using Signless = typename std::conditional_t<ir::kIsFloat<T>, std::type_identity<T>,
+                                             std::make_unsigned<T>>::type;
+
+template <class T, Fn... Fs>
+Loop find_unary(Fn fn) {
+  Loop found = nullptr;
+  ((found = fn == Fs ? unary<Fs, T> : found), ...);
+  return found;
+}
+
+template <class T, Fn... Fs>
+Loop find_binary(Fn fn) {
+  Loop found = nullptr;
+  ((found = fn == Fs ? binary<Fs, T> : found), ...);
+  return found;
+}
+
+template <class T>
+Loop find_function(Fn fn) {
+  using enum Fn;
+  if (Loop loop = find_unary<Signless<T>, Neg>(fn)) return loop;
+  if (Loop loop = find_unary<T, Abs>(fn)) return loop;
+  if (Loop loop = find_binary<Signless<T>, Add, Sub, Mul, Equal>(fn)) return loop;
+  if (Loop loop = find_binary<T, Div, Rem, Mod, Pow, Min, Max, Less, LessEqual>(fn)) return loop;
+  if constexpr (ir::kIsFloat<T>) {
+    return find_unary<T, Floor, Ceil, Round, Sqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Asin,
+                      Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Sigmoid, Gelu,
+                      GeluTanh>(fn);
+  } else {
+    if (Loop loop = find_binary<Signless<T>, And, Or, Xor, ShiftLeft>(fn)) return loop;
+    if (Loop loop = find_binary<T, ShiftRight>(fn)) return loop;
+    return find_unary<Signless<T>, Not>(fn);
+  }
+}
+
+template <class T>
+void copy_elements(int64_t rows, int64_t columns, Tile from, Tile to) {
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) std::memcpy(to.at(r, c), from.at(r, c), sizeof(T));
+  }
+}
+
+template <class T>
+void repeat_columns(int64_t rows, int64_t columns, Tile from, Tile to) {
+  for (int64_t r = 0; r < rows; ++r) {
+    T value;
+    std::memcpy(&value, from.at(r), sizeof(T));
+    std::byte* out = to.at(r);
+    for (int64_t c = 0; c < columns; ++c) std::memcpy(out + c * sizeof(T), &value, sizeof(T));
+  }
+}
+
+Tile transposed(const Tile& tile) { return {tile.data, tile.column_pitch, tile.row_pitch}; }
+
+}  // namespace
+
+Loop function_loop(Fn fn, DType type) {
+  if (fn == Fn::Select) {
+    return visit_size(size_of(type), []<class T>(T) -> Loop { return select<T>; });
+  }
+  if (fn == Fn::Not && type == DType::Bool) return logical_not;
+  Loop loop = type == DType::Float32 ? vector_loops().function(fn) : nullptr;
+  if (loop == nullptr)
+    loop = visit_register_type(type, [&]<class T>(T) { return find_function<T>(fn); });
+  ensure(loop != nullptr, "a function is defined on its operands' type");
+  return loop;
+}
+
+Loop fold_loop(Fn fn, DType type) {
+  if (type == DType::Float32) return vector_loops().fold(fn);
+  return visit_register_type(type, [&]<class T>(T) -> Loop {
+    if (fn == Fn::Add) return fold<Fn::Add, Signless<T>>;
+    if (fn == Fn::Mul) return fold<Fn::Mul, Signless<T>>;
+    return fn == Fn::Min ? fold<Fn::Min, T> : fold<Fn::Max, T>;
+  });
+}
+
+uint64_t fold_identity(Fn fn, DType type) {
+  if (type == DType::Bool) return bits_of(fn == Fn::Min);
+  return visit_register_type(type, [&]<class T>(T) {
+    using Limits = std::numeric_limits<T>;
+    if (fn == Fn::Add || fn == Fn::Mul) return bits_of<T>(fn == Fn::Mul ? 1 : 0);
+    if (fn == Fn::Min) return bits_of<T>(Limits::has_infinity ? Limits::infinity() : Limits::max());
+    return bits_of<T>(Limits::has_infinity ? -Limits::infinity() : Limits::min());
+  });
+}
+
+Loop convert_loop(DType from, DType to) {
+  if (Loop loop = vector_loops().convert(from, to)) return loop;
+  return visit_register_type(from, [&]<class From>(From) -> Loop {
+    if (to == DType::Bool) return convert<bool, Signless<From>>;
+    return visit_register_type(to, []<class To>(To) -> Loop {
+      if constexpr (ir::kIsFloat<From>)
+        return convert<To, From>;
+      else
+        return convert<Signless<To>, From>;
+    });
+  });
+}
+
+Loop decode_loop(DType narrow) {
+  return size_of(narrow) == 2 ? vector_loops().convert(narrow, DType::Float32) : decode;
+}
+
+Loop encode_loop(DType narrow, bool saturate) {
+  if (size_of(narrow) == 1) return saturate ? encode<uint8_t, true> : encode<uint8_t, false>;
+  return saturate ? encode<uint16_t, true> : vector_loops().convert(DType::Float32, narrow);
+}
+
+void copy_tile(int64_t size, int64_t rows, int64_t columns, const Tile& from, const Tile& to) {
+  if (rows == 0 || columns == 0) return;
+  if (columns == 1 && rows > 1) return copy_tile(size, 1, rows, transposed(from), transposed(to));
+  if (to.column_pitch == size && from.column_pitch == size) {
+    const int64_t width = columns * size;
+    if (from.row_pitch == width && to.row_pitch == width) {
+      std::memcpy(to.data, from.data, rows * width);
+    } else {
+      vector_loops().copy_rows(rows, width, from, to);
+    }
+  } else if (to.column_pitch == size && from.column_pitch == 0) {
+    visit_size(size, [&]<class T>(T) { repeat_columns<T>(rows, columns, from, to); });
+  } else if (size == 4 && to.column_pitch == size && from.row_pitch == size) {
+    vector_loops().transpose(rows, columns, from, to);
+  } else if (size == 4 && to.row_pitch == size && from.column_pitch == size) {
+    vector_loops().transpose(columns, rows, transposed(from), transposed(to));
+  } else {
+    visit_size(size, [&]<class T>(T) { copy_elements<T>(rows, columns, from, to); });
+  }
+}
+
+void fill_tile(int64_t size, int64_t rows, int64_t columns, uint64_t bits, const Tile& to) {
+  copy_tile(size, rows, columns, tile_of(&bits, 0, 0), to);
+}
+
+}  // namespace subito::cpu

@@ -1,0 +1,186 @@
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "cpu/compilation.h"
+#include "cpu/gemm.h"
+#include "cpu/region.h"
+
+namespace subito::cpu {
+namespace {
+
+/// Maps a flat index over some axes to an offset.
+class Indexer {
+ public:
+  /// Adds an axis inside the others.
+  void add(int64_t size, int64_t pitch) {
+    if (size == 1) return;
+    count_ *= size;
+    if (!axes_.empty() && axes_.back().pitch == size * pitch)
+      axes_.back() = {axes_.back().size * size, pitch};
+    else
+      axes_.push_back({size, pitch});
+  }
+
+  int64_t count() const { return count_; }
+
+  int64_t operator()(int64_t index) const {
+    int64_t offset = 0;
+    for (size_t a = axes_.size(); a > 1; --a) {
+      offset += index % axes_[a - 1].size * axes_[a - 1].pitch;
+      index /= axes_[a - 1].size;
+    }
+    return axes_.empty() ? 0 : offset + index * axes_[0].pitch;
+  }
+
+ private:
+  struct Axis {
+    int64_t size;
+    int64_t pitch;
+  };
+  std::vector<Axis> axes_;
+  int64_t count_ = 1;
+};
+
+/// The right operand without the batch axes along which it is known to repeat. So weights are fixed
+/// even under a batch of symbolic size.
+ir::Strided without_repeats(ir::Strided b) {
+  for (size_t a = 0; a + 2 < b.shape.size(); ++a) {
+    if (b.at.strides[a] == 0) b.shape[a] = 1;
+  }
+  return b;
+}
+
+/// The distinct matrices of the right operand, and how they are packed.
+struct RightOperand {
+  RightOperand(const MicroKernel& kernel, const ir::Strided& strided, DType dtype, Symbols symbols)
+      : source(strided, dtype, symbols),
+        depth(source.shape.end()[-2]),
+        columns(source.shape.back()),
+        packing(kernel, depth, columns) {
+    for (size_t a = 0; a + 2 < source.shape.size(); ++a)
+      matrices.add(source.shape[a], source.pitches[a]);
+  }
+
+  int64_t bytes() const { return checked_mul(matrices.count(), packing.bytes()); }
+
+  void pack(const Frame& frame, std::byte* to) const {
+    constexpr int64_t kColumns = 512;
+    const int64_t parts = ceil_div(columns, kColumns);
+    frame.for_each(matrices.count() * parts, static_cast<double>(bytes()) / 4,
+                   [&](int64_t task, std::byte*) {
+                     const int64_t column = task % parts * kColumns;
+                     const Tile matrix{source.data(frame) + matrices(task / parts),
+                                       source.pitches.end()[-2], source.pitches.back()};
+                     packing.pack(matrix.from(0, column), source.dtype, depth,
+                                  std::min(kColumns, columns - column),
+                                  to + task / parts * packing.bytes() + packing.offset(0, column));
+                   });
+  }
+
+  Operand source;
+  int64_t depth;
+  int64_t columns;
+  Packing packing;
+  Indexer matrices;
+};
+
+class MatMulLaunch final : public Launch {
+ public:
+  struct Plan {
+    Plan(const ir::Step& step, Compilation& compilation)
+        : a(step.operands[0]),
+          b(without_repeats(step.operands[1])),
+          b_dtype(compilation.dtype_of(b)),
+          kernel(product_kernel(register_type(b_dtype))),
+          epilogue(step.region, compilation.buffers()) {
+      const auto right = [&] { return RightOperand(kernel, b, b_dtype, {}); };
+      packed = compilation.pack(
+          b, {}, [&] { return right().bytes(); },
+          [&](const Frame& frame, std::byte* to) { right().pack(frame, to); });
+    }
+
+    const ir::Strided& a;
+    ir::Strided b;
+    DType b_dtype;
+    const MicroKernel& kernel;
+    RegionCode epilogue;
+    Packed packed;
+  };
+
+  MatMulLaunch(const Plan& plan, Symbols symbols, int threads)
+      : plan_(plan),
+        a_(plan.a, register_type(plan.b_dtype), symbols),
+        b_(plan.kernel, plan.b, plan.b_dtype, symbols),
+        epilogue_(plan.epilogue, symbols, worker_) {
+    // The inner batch axes along which B repeats only add rows to one product.
+    const size_t row_axis = a_.shape.size() - 2;
+    size_t batch_axes = row_axis;
+    while (batch_axes > 0 && b_.source.shape[batch_axes - 1] == 1) --batch_axes;
+    int64_t b_pitch = b_.bytes();
+    for (size_t a = 0; a <= row_axis; ++a) {
+      (a < batch_axes ? a_batches_ : a_rows_).add(a_.shape[a], a_.pitches[a]);
+      if (a >= batch_axes) continue;
+      b_pitch /= b_.source.shape[a];
+      b_batches_.add(a_.shape[a], b_.source.shape[a] == 1 ? 0 : b_pitch);
+    }
+    blocking_ = {plan.kernel, a_batches_.count(), a_rows_.count(), b_.depth, b_.columns, threads};
+    sums_ = worker_.reserve(blocking_.c_bytes);
+    if (!plan.packed) shared_.reserve(b_.bytes());
+  }
+
+  void run(const Frame& frame) const override {
+    if (!plan_.packed) b_.pack(frame, frame.shared_scratch);
+    const int64_t tasks = a_batches_.count() * blocking_.row_blocks * blocking_.column_blocks;
+    frame.for_each(tasks, blocking_.cycles,
+                   [&](int64_t task, std::byte* scratch) { run_block(frame, task, scratch); });
+  }
+
+ private:
+  void run_block(const Frame& frame, int64_t task, std::byte* scratch) const {
+    const int64_t column = task % blocking_.column_blocks * blocking_.block_columns;
+    const int64_t row =
+        task / blocking_.column_blocks % blocking_.row_blocks * blocking_.block_rows;
+    const int64_t batch = task / blocking_.column_blocks / blocking_.row_blocks;
+    const std::byte* a = a_.data(frame) + a_batches_(batch);
+    const std::byte* b =
+        (plan_.packed ? plan_.packed.get() : frame.shared_scratch) + b_batches_(batch);
+    const Tile sums{scratch + sums_, blocking_.c_pitch, plan_.kernel.element_size};
+    const Block block{
+        .rows = std::min(blocking_.block_rows, a_rows_.count() - row),
+        .columns = std::min(blocking_.block_columns, b_.columns - column),
+        .depth = b_.depth,
+        .b = b + b_.packing.offset(0, column),
+        .panel_pitch = b_.packing.panel_pitch(),
+        .next_b = b + b_.packing.offset(0, blocking_.next_column(column, frame.pool->threads())),
+        .c = sums.data,
+        .c_pitch = sums.row_pitch};
+    const auto locate = [&](const Window& window, RowPointers* pointers) {
+      for (int64_t r = 0; r < window.rows; ++r) {
+        pointers[0][r] = a + a_rows_(row + window.row + r) + window.first * sums.column_pitch;
+      }
+    };
+    multiply(plan_.kernel, block, locate, [&](int64_t first, int64_t rows) {
+      epilogue_.run(
+          frame, scratch,
+          {batch * a_rows_.count() + row + first, rows, column, block.columns, sums.from(first)});
+    });
+  }
+
+  const Plan& plan_;
+  Operand a_;
+  RightOperand b_;
+  Epilogue epilogue_;
+  Indexer a_batches_;
+  Indexer a_rows_;
+  Indexer b_batches_;  ///< Into the packed matrices.
+  Blocking blocking_;
+  int64_t sums_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> compile_matmul(const ir::Step& step, Compilation& compilation) {
+  return std::make_unique<KernelOf<MatMulLaunch>>(step, compilation);
+}
+
+}  // namespace subito::cpu

@@ -1,0 +1,199 @@
+// The anchors that work along each row of a dense array: Sort, Cumulate and Suppress.
+#include <algorithm>
+#include <bit>
+#include <type_traits>
+
+#include "base/dtype.h"
+#include "cpu/compilation.h"
+#include "cpu/loops.h"
+#include "cpu/register_types.h"
+
+namespace subito::cpu {
+namespace {
+
+/// What these anchors have in common: rows along an axis of the result, shared out in runs.
+class RowLaunch : public Launch {
+ public:
+  struct Plan {
+    Plan(const ir::Step& step, Compilation& compilation)
+        : step(step), buffers(compilation.buffers()) {}
+
+    Operand operand(const ir::Strided& strided, Symbols symbols) const {
+      return {strided, buffers[strided.buffer].dtype, symbols};
+    }
+
+    const ir::Step& step;
+    const std::vector<ir::Buffer>& buffers;
+  };
+
+  void run(const Frame& frame) const final {
+    const int64_t rows = checked_product(result_.shape) / result_.shape.back();
+    const int64_t run = ceil_div(4096, length_);
+    frame.for_each(ceil_div(rows, run), 8 * static_cast<double>(rows * length_),
+                   [&](int64_t task, std::byte* scratch) {
+                     for (int64_t row = task * run; row < std::min((task + 1) * run, rows); ++row)
+                       run_row(frame, row, scratch);
+                   });
+  }
+
+ protected:
+  /// The rows of operand `rows_of` have the length.
+  RowLaunch(const Plan& plan, Symbols symbols, int rows_of)
+      : x_(plan.operand(plan.step.operands[rows_of], symbols)),
+        result_(plan.operand(plan.step.result.value(), symbols)),
+        length_(x_.shape.back()) {}
+
+  virtual void run_row(const Frame& frame, int64_t row, std::byte* scratch) const = 0;
+
+  const std::byte* input_row(const Frame& frame, int64_t row) const {
+    return x_.data(frame) + row * length_ * size_of(x_.dtype);
+  }
+  std::byte* result_row(const Frame& frame, int64_t row) const {
+    return result_.data(frame) + row * result_.shape.back() * size_of(result_.dtype);
+  }
+
+  Operand x_;
+  Operand result_;
+  int64_t length_;
+};
+
+/// An unsigned number that orders as `x` does, with NaN last and the two zeros equal.
+template <class T>
+uint64_t rank_of(T x) {
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  if constexpr (ir::kIsFloat<T>) {
+    if (x != x) return ~uint64_t{0};
+    const auto bits = std::bit_cast<uint64_t>(x == 0 ? 0.0 : static_cast<double>(x));
+    return (bits & kSign) != 0 ? ~bits : bits | kSign;
+  } else {
+    return static_cast<uint64_t>(x) ^ (ir::kIsSigned<T> ? kSign : 0);
+  }
+}
+
+class SortLaunch final : public RowLaunch {
+ public:
+  SortLaunch(const Plan& plan, Symbols symbols, int /*threads*/)
+      : RowLaunch(plan, symbols, 0), descending_(std::get<ir::Sort>(plan.step.anchor).descending) {
+    worker_.reserve(checked_mul(length_, sizeof(Entry)));
+  }
+
+ private:
+  struct Entry {
+    uint64_t rank;
+    int64_t position;
+    bool operator<(const Entry& other) const {
+      return rank != other.rank ? rank < other.rank : position < other.position;
+    }
+  };
+
+  void run_row(const Frame& frame, int64_t row, std::byte* scratch) const override {
+    auto* entries = reinterpret_cast<Entry*>(scratch);
+    const uint64_t flip = descending_ ? ~uint64_t{0} : 0;
+    visit_register_type(register_type(x_.dtype), [&]<class T>(T) {
+      const auto* x = reinterpret_cast<const T*>(input_row(frame, row));
+      for (int64_t i = 0; i < length_; ++i) entries[i] = {rank_of(x[i]) ^ flip, i};
+    });
+    const int64_t count = result_.shape.back();
+    if (count <= length_ / 32) {
+      std::partial_sort(entries, entries + count, entries + length_);
+    } else {
+      std::nth_element(entries, entries + count, entries + length_);
+      std::sort(entries, entries + count);
+    }
+    auto* positions = reinterpret_cast<int64_t*>(result_row(frame, row));
+    for (int64_t i = 0; i < count; ++i) positions[i] = entries[i].position;
+  }
+
+  bool descending_;
+};
+
+class CumulateLaunch final : public RowLaunch {
+ public:
+  CumulateLaunch(const Plan& plan, Symbols symbols, int /*threads*/)
+      : RowLaunch(plan, symbols, 0),
+        adds_(std::get<ir::Cumulate>(plan.step.anchor).fn == ir::Fn::Add) {
+    if (float_format(result_.dtype)) {
+      encode_ = encode_loop(result_.dtype, false);
+      worker_.reserve(checked_mul(length_, sizeof(float)));
+    }
+  }
+
+ private:
+  void run_row(const Frame& frame, int64_t row, std::byte* scratch) const override {
+    std::byte* result = result_row(frame, row);
+    visit_register_type(register_type(x_.dtype), [&]<class T>(T) {
+      // A long float32 sum would drift, and then stall.
+      using Total = std::conditional_t<ir::kIsFloat<T>, double, T>;
+      const auto* x = reinterpret_cast<const T*>(input_row(frame, row));
+      auto* out = reinterpret_cast<T*>(encode_ != nullptr ? scratch : result);
+      Total total = out[0] = x[0];
+      for (int64_t i = 1; i < length_; ++i) {
+        total = adds_ ? ir::apply<ir::Fn::Add, Total>(total, x[i])
+                      : ir::apply<ir::Fn::Mul, Total>(total, x[i]);
+        out[i] = static_cast<T>(total);
+      }
+    });
+    if (encode_ != nullptr) {
+      encode_({1,
+               length_,
+               {result, 0, size_of(result_.dtype)},
+               {Tile{scratch, 0, sizeof(float)}},
+               result_.dtype});
+    }
+  }
+
+  bool adds_;
+  Loop encode_ = nullptr;
+};
+
+class SuppressLaunch final : public RowLaunch {
+ public:
+  SuppressLaunch(const Plan& plan, Symbols symbols, int /*threads*/)
+      : RowLaunch(plan, symbols, 1),
+        boxes_(plan.operand(plan.step.operands[0], symbols)),
+        threshold_(plan.operand(plan.step.operands[2], symbols)),
+        limit_(plan.operand(plan.step.operands[3], symbols)) {
+    worker_.reserve(checked_mul(length_, sizeof(Box)));
+  }
+
+ private:
+  using Box = std::array<float, 4>;
+
+  void run_row(const Frame& frame, int64_t row, std::byte* scratch) const override {
+    const Box* boxes = reinterpret_cast<const Box*>(boxes_.data(frame)) + row * length_;
+    const std::byte* eligible = input_row(frame, row);
+    const float threshold = *reinterpret_cast<const float*>(threshold_.data(frame));
+    const int64_t limit = *reinterpret_cast<const int64_t*>(limit_.data(frame));
+    auto* keeps = reinterpret_cast<bool*>(result_row(frame, row));
+    auto* kept = reinterpret_cast<Box*>(scratch);
+    int64_t count = 0;
+    for (int64_t i = 0; i < length_; ++i) {
+      const auto overlaps = [&](const Box& better) {
+        return ir::boxes_overlap(better.data(), boxes[i].data(), threshold);
+      };
+      keeps[i] = eligible[i] != std::byte{0} && count < limit &&
+                 std::none_of(kept, kept + count, overlaps);
+      if (keeps[i]) kept[count++] = boxes[i];
+    }
+  }
+
+  Operand boxes_;
+  Operand threshold_;
+  Operand limit_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> compile_sort(const ir::Step& step, Compilation& compilation) {
+  return std::make_unique<KernelOf<SortLaunch>>(step, compilation);
+}
+
+std::unique_ptr<Kernel> compile_cumulate(const ir::Step& step, Compilation& compilation) {
+  return std::make_unique<KernelOf<CumulateLaunch>>(step, compilation);
+}
+
+std::unique_ptr<Kernel> compile_suppress(const ir::Step& step, Compilation& compilation) {
+  return std::make_unique<KernelOf<SuppressLaunch>>(step, compilation);
+}
+
+}  // namespace subito::cpu

@@ -1,0 +1,226 @@
+#include "cpu/simd/micro_kernels.h"
+
+#include <utility>
+
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/micro_kernels.cpp"
+#include <hwy/foreach_target.h>
+// Highway's other headers come after that one.
+#include <hwy/highway.h>
+
+#include "cpu/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace subito::cpu::HWY_NAMESPACE {
+namespace {
+
+// A panel is two vectors wide. Twelve sums, two vectors of B and one of A fit sixteen registers.
+constexpr int kPanelVectors = 2;
+constexpr int64_t kPanel = kPanelVectors * kLanes;
+constexpr int kRows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 8 : 6;
+
+/// A block of C in registers. Every loop over it is unrolled.
+template <class T, int kHeight, int kWidth>
+struct Sums {
+  using Tag = hn::ScalableTag<T>;
+  using V = hn::Vec<Tag>;
+  V sums[kHeight][kWidth];
+
+  HWY_INLINE void clear() {
+#pragma GCC unroll 16
+    for (int i = 0; i < kHeight * kWidth; ++i) sums[i / kWidth][i % kWidth] = hn::Zero(Tag());
+  }
+
+  /// Adds the product of column `k` of A and a row of B.
+  HWY_INLINE void add_outer_product(const T* const (&a)[kHeight], int64_t k, const T* b) {
+    V row[kWidth];
+#pragma GCC unroll 2
+    for (int v = 0; v < kWidth; ++v) row[v] = hn::LoadU(Tag(), b + v * kLanes);
+#pragma GCC unroll 8
+    for (int r = 0; r < kHeight; ++r) {
+      const V x = hn::Set(Tag(), a[r][k]);
+#pragma GCC unroll 2
+      for (int v = 0; v < kWidth; ++v) {
+        if constexpr (hwy::IsFloat<T>())
+          sums[r][v] = hn::MulAdd(x, row[v], sums[r][v]);
+        else
+          sums[r][v] = hn::Add(hn::Mul(x, row[v]), sums[r][v]);
+      }
+    }
+  }
+
+  HWY_INLINE void add(const Sums& other) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kHeight * kWidth; ++i) {
+      V& sum = sums[i / kWidth][i % kWidth];
+      sum = hn::Add(sum, other.sums[i / kWidth][i % kWidth]);
+    }
+  }
+
+  template <bool kAccumulate>
+  HWY_INLINE void write_rows(std::byte* c, int64_t pitch) const {
+#pragma GCC unroll 8
+    for (int r = 0; r < kHeight; ++r, c += pitch) {
+#pragma GCC unroll 2
+      for (int v = 0; v < kWidth; ++v) {
+        T* to = reinterpret_cast<T*>(c) + v * kLanes;
+        hn::StoreU(kAccumulate ? hn::Add(sums[r][v], hn::LoadU(Tag(), to)) : sums[r][v], Tag(), to);
+      }
+    }
+  }
+
+  HWY_INLINE void write(const Strip& strip, int64_t column) const {
+    std::byte* c = strip.c + column * sizeof(T);
+    if (strip.accumulate)
+      write_rows<true>(c, strip.c_pitch);
+    else
+      write_rows<false>(c, strip.c_pitch);
+  }
+};
+
+template <class T>
+struct Product {
+  template <int kHeight, int kWidth>
+  static HWY_INLINE void panel(const Strip& strip, int64_t column, int64_t panel_offset) {
+    // A block with few sums would wait on the latency of each, so it keeps two sets.
+    constexpr bool kTwoSets = kHeight * kWidth <= 6;
+    Sums<T, kHeight, kWidth> even;
+    Sums<T, kHeight, kWidth> spare;
+    even.clear();
+    if constexpr (kTwoSets) spare.clear();
+    auto& odd = kTwoSets ? spare : even;
+
+    const T* b = reinterpret_cast<const T*>(strip.b + panel_offset);
+    const std::byte* ahead = strip.prefetch + panel_offset;
+    const int64_t depth = strip.depth;
+    for (int64_t tap = 0; tap < strip.taps; ++tap) {
+      const T* a[kHeight];
+#pragma GCC unroll 8
+      for (int r = 0; r < kHeight; ++r) a[r] = reinterpret_cast<const T*>(strip.a[tap][r]);
+      int64_t k = 0;
+      for (; k + 4 <= depth; k += 4, b += 4 * kPanel, ahead += strip.prefetch_step) {
+        __builtin_prefetch(ahead, 0, 2);
+        even.add_outer_product(a, k, b);
+        odd.add_outer_product(a, k + 1, b + kPanel);
+        even.add_outer_product(a, k + 2, b + 2 * kPanel);
+        odd.add_outer_product(a, k + 3, b + 3 * kPanel);
+      }
+#pragma GCC unroll 1
+      for (; k < depth; ++k, b += kPanel) even.add_outer_product(a, k, b);
+    }
+    if constexpr (kTwoSets) even.add(spare);
+    even.write(strip, column);
+  }
+
+  template <int kHeight>
+  static void run(const Strip& strip) {
+    int64_t column = 0;
+    int64_t offset = 0;
+    for (; column + kLanes < strip.columns; column += kPanel, offset += strip.panel_pitch) {
+      panel<kHeight, kPanelVectors>(strip, column, offset);
+    }
+    if (column < strip.columns) panel<kHeight, 1>(strip, column, offset);
+  }
+};
+
+struct Depthwise {
+  /// `kRagged` reads only the first `count` lanes of A.
+  template <int kHeight, int kWidth, bool kRagged>
+  static HWY_INLINE void panel(const Strip& strip, int64_t column, int64_t count) {
+    Sums<float, kHeight, kWidth> block;
+    block.clear();
+    const float* b = reinterpret_cast<const float*>(strip.b + column / kPanel * strip.panel_pitch) +
+                     column % kPanel;
+    for (int64_t tap = 0; tap < strip.taps; ++tap, b += kPanel) {
+#pragma GCC unroll 8
+      for (int r = 0; r < kHeight; ++r) {
+        const float* a = reinterpret_cast<const float*>(strip.a[tap][r]) + column;
+#pragma GCC unroll 2
+        for (int v = 0; v < kWidth; ++v) {
+          const Vector x = kRagged ? load_first(a, count) : load(a + v * kLanes);
+          block.sums[r][v] = hn::MulAdd(x, load(b + v * kLanes), block.sums[r][v]);
+        }
+      }
+    }
+    block.write(strip, column);
+  }
+
+  template <int kHeight>
+  static void run(const Strip& strip) {
+    int64_t column = 0;
+    for (; column + kPanel <= strip.columns; column += kPanel) {
+      panel<kHeight, kPanelVectors, false>(strip, column, kPanel);
+    }
+    for (; column < strip.columns; column += kLanes) {
+      panel<kHeight, 1, true>(strip, column, HWY_MIN(strip.columns - column, kLanes));
+    }
+  }
+};
+
+template <class Family, int... kIndex>
+constexpr MicroKernel describe(std::integer_sequence<int, kIndex...>) {
+  return {4, sizeof...(kIndex), kPanel, {Family::template run<kIndex + 1>...}};
+}
+
+template <class Family, int kMostRows>
+constexpr MicroKernel kKernel = describe<Family>(std::make_integer_sequence<int, kMostRows>());
+
+}  // namespace
+
+const MicroKernel* float_product() { return &kKernel<Product<float>, kRows>; }
+// An integer product needs a register more, for the result of its multiplication.
+const MicroKernel* integer_product() { return &kKernel<Product<uint32_t>, 4>; }
+const MicroKernel* float_depthwise() { return &kKernel<Depthwise, 4>; }
+
+}  // namespace subito::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace subito::cpu {
+namespace {
+
+HWY_EXPORT(float_product);
+HWY_EXPORT(integer_product);
+HWY_EXPORT(float_depthwise);
+
+constexpr int kPlainPanel = 4;
+
+template <class T, int kHeight>
+void plain_product(const Strip& strip) {
+  for (int64_t column = 0; column < strip.columns; column += kPlainPanel) {
+    T sums[kHeight][kPlainPanel] = {};
+    const T* b = reinterpret_cast<const T*>(strip.b + column / kPlainPanel * strip.panel_pitch);
+    for (int64_t tap = 0; tap < strip.taps; ++tap) {
+      for (int64_t k = 0; k < strip.depth; ++k, b += kPlainPanel) {
+        for (int r = 0; r < kHeight; ++r) {
+          const T x = reinterpret_cast<const T*>(strip.a[tap][r])[k];
+          for (int n = 0; n < kPlainPanel; ++n) sums[r][n] += x * b[n];
+        }
+      }
+    }
+    for (int r = 0; r < kHeight; ++r) {
+      T* c = reinterpret_cast<T*>(strip.c + r * strip.c_pitch) + column;
+      for (int n = 0; n < kPlainPanel; ++n)
+        c[n] = strip.accumulate ? c[n] + sums[r][n] : sums[r][n];
+    }
+  }
+}
+
+template <class T>
+constexpr MicroKernel kPlain{
+    sizeof(T), 3, kPlainPanel, {plain_product<T, 1>, plain_product<T, 2>, plain_product<T, 3>}};
+
+}  // namespace
+
+const MicroKernel& product_kernel(DType type) {
+  if (type == DType::Float32) return *HWY_DYNAMIC_DISPATCH(float_product)();
+  if (type == DType::Float64) return kPlain<double>;
+  return element_size(type) == 4 ? *HWY_DYNAMIC_DISPATCH(integer_product)() : kPlain<uint64_t>;
+}
+
+const MicroKernel& depthwise_kernel() { return *HWY_DYNAMIC_DISPATCH(float_depthwise)(); }
+
+}  // namespace subito::cpu
+#endif

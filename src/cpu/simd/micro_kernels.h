@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "subito/tensor.h"
+
+namespace subito::cpu {
+
+inline constexpr int kMostStripRows = 8;
+
+/// Where each row of a strip finds its elements of A, for one tap.
+using RowPointers = std::array<const std::byte*, kMostStripRows>;
+
+/// A few rows of a product, whose sums stay in registers for one panel of columns at a time:
+/// `c[r][n] = sum(a[t][r][k] * b[t * depth + k][n])` over taps `t` and `k < depth`.
+struct Strip {
+  const RowPointers* a = nullptr;
+  int64_t taps = 0;
+  int64_t depth = 0;
+  /// Packed in panels: each is rows of `MicroKernel::columns` elements, padded with zeros.
+  const std::byte* b = nullptr;
+  int64_t panel_pitch = 0;
+  /// Its rows have room for whole panels.
+  std::byte* c = nullptr;
+  int64_t c_pitch = 0;
+  int64_t columns = 0;
+  /// Whether to add to `c`.
+  bool accumulate = false;
+  /// Memory that a later strip will read as `b`. For each panel, the kernel asks the cache for
+  /// `prefetch_step` bytes of it every four rows of `b`.
+  const std::byte* prefetch = nullptr;
+  int64_t prefetch_step = 0;
+};
+
+struct MicroKernel {
+  int64_t element_size = 0;
+  int64_t rows = 0;     ///< The most in a strip.
+  int64_t columns = 0;  ///< In a panel.
+  /// By the number of rows, less one.
+  std::array<void (*)(const Strip&), kMostStripRows> run{};
+};
+
+/// For float32, float64, and integers of 32 and 64 bits, which wrap.
+const MicroKernel& product_kernel(DType type);
+/// For float32 and a depth of 1: `c[r][n] = sum(a[t][r][n] * b[t][n])`.
+const MicroKernel& depthwise_kernel();
+
+}  // namespace subito::cpu

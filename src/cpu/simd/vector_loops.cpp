@@ -1,0 +1,348 @@
+#include "cpu/simd/vector_loops.h"
+
+#include <cstring>
+#include <utility>
+
+#include "base/minifloat.h"
+#include "cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/vector_loops.cpp"
+#include <hwy/foreach_target.h>
+// Highway's other headers come after that one.
+#include <hwy/highway.h>
+
+#include "cpu/simd/lanes-inl.h"
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace subito::cpu::HWY_NAMESPACE {
+namespace {
+
+using ir::Fn;
+
+/// `ir::apply` on vectors.
+template <Fn F>
+struct Function {
+  static HWY_INLINE Vector apply(Vector x) {
+    if constexpr (F == Fn::Floor)
+      return hn::CopySign(hn::Floor(x), x);
+    else if constexpr (F == Fn::Ceil)
+      return hn::CopySign(hn::Ceil(x), x);
+    else if constexpr (F == Fn::Round)
+      return hn::Round(x);
+    else if constexpr (F == Fn::Sqrt)
+      return hn::Sqrt(x);
+    else if constexpr (F == Fn::Exp)
+      return math::exp(x);
+    else if constexpr (F == Fn::Log)
+      return math::log(x);
+    else if constexpr (F == Fn::Sin)
+      return math::sine<0>(x);
+    else if constexpr (F == Fn::Cos)
+      return math::sine<1>(x);
+    else if constexpr (F == Fn::Tanh)
+      return math::tanh(x);
+    else if constexpr (F == Fn::Erf)
+      return math::erf(x);
+    else if constexpr (F == Fn::Sigmoid)
+      return math::sigmoid(x);
+    else if constexpr (F == Fn::Gelu)
+      return math::gelu(x);
+    else if constexpr (F == Fn::GeluTanh)
+      return math::gelu_tanh(x);
+    else if constexpr (F == Fn::Neg)
+      return hn::Neg(x);
+    else
+      return hn::AndNot(hn::SignBit(Floats()), x);
+  }
+
+  static HWY_INLINE Vector apply(Vector a, Vector b) {
+    if constexpr (F == Fn::Add)
+      return a + b;
+    else if constexpr (F == Fn::Sub)
+      return a - b;
+    else if constexpr (F == Fn::Mul)
+      return a * b;
+    else if constexpr (F == Fn::Div)
+      return a / b;
+    else
+      return hn::IfThenElse(hn::Or(F == Fn::Min ? a < b : a > b, hn::IsNaN(a)), a, b);
+  }
+
+  static HWY_INLINE Vector apply(Vector a, Vector b, Vector yes, Vector no) {
+    if constexpr (F == Fn::Equal)
+      return hn::IfThenElse(a == b, yes, no);
+    else
+      return hn::IfThenElse(F == Fn::Less ? a < b : a <= b, yes, no);
+  }
+};
+
+/// Walks along a row. A repeated column is read from a vector of copies, so that one loop serves
+/// every mix of operands.
+struct Reader {
+  HWY_INLINE void start(const Tile& tile, int64_t row, float* copies) {
+    at = tile.row<float>(row);
+    step = kLanes;
+    if (tile.column_pitch == 0) {
+      store(splat(*at), copies);
+      at = copies;
+      step = 0;
+    }
+  }
+  HWY_INLINE Vector next() { return load(std::exchange(at, at + step)); }
+
+  const float* at;
+  int64_t step;
+};
+
+template <class Op, size_t... I>
+void map(const LoopArguments& arguments) {
+  const int64_t columns = arguments.columns;
+  HWY_ALIGN float copies[sizeof...(I)][kLanes];
+  Reader in[sizeof...(I)];
+  for (int64_t r = 0; r < arguments.rows; ++r) {
+    (in[I].start(arguments.in[I], r, copies[I]), ...);
+    float* out = arguments.out.row<float>(r);
+    int64_t c = 0;
+    for (; c + kLanes <= columns; c += kLanes) store(Op::apply(in[I].next()...), out + c);
+    if (c < columns)
+      store_first(Op::apply(load_first(in[I].at, columns - c)...), out + c, columns - c);
+  }
+}
+
+Loop function(Fn fn) {
+  using enum Fn;
+  switch (fn) {
+    // The rounding functions of Highway's portable targets are not exact.
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+    case Floor: return map<Function<Floor>, 0>;
+    case Ceil: return map<Function<Ceil>, 0>;
+    case Round: return map<Function<Round>, 0>;
+#endif
+    case Sqrt: return map<Function<Sqrt>, 0>;
+    case Exp: return map<Function<Exp>, 0>;
+    case Log: return map<Function<Log>, 0>;
+    case Sin: return map<Function<Sin>, 0>;
+    case Cos: return map<Function<Cos>, 0>;
+    case Tanh: return map<Function<Tanh>, 0>;
+    case Erf: return map<Function<Erf>, 0>;
+    case Sigmoid: return map<Function<Sigmoid>, 0>;
+    case Gelu: return map<Function<Gelu>, 0>;
+    case GeluTanh: return map<Function<GeluTanh>, 0>;
+    case Neg: return map<Function<Neg>, 0>;
+    case Abs: return map<Function<Abs>, 0>;
+    case Add: return map<Function<Add>, 0, 1>;
+    case Sub: return map<Function<Sub>, 0, 1>;
+    case Mul: return map<Function<Mul>, 0, 1>;
+    case Div: return map<Function<Div>, 0, 1>;
+    case Min: return map<Function<Min>, 0, 1>;
+    case Max: return map<Function<Max>, 0, 1>;
+    default: return nullptr;
+  }
+}
+
+Loop compare_and_select(Fn compare) {
+  if (compare == Fn::Equal) return map<Function<Fn::Equal>, 0, 1, 2, 3>;
+  if (compare == Fn::Less) return map<Function<Fn::Less>, 0, 1, 2, 3>;
+  return map<Function<Fn::LessEqual>, 0, 1, 2, 3>;
+}
+
+template <Fn F>
+void fold_rows(const LoopArguments& arguments) {
+  using Op = Function<F>;
+  constexpr float kExtreme = F == Fn::Min ? math::kInfinity : -math::kInfinity;
+  const Vector identity = splat(F == Fn::Add ? 0 : (F == Fn::Mul ? 1 : kExtreme));
+  HWY_ALIGN float lanes[kLanes];
+  Reader in;
+  for (int64_t r = 0; r < arguments.rows; ++r) {
+    in.start(arguments.in[0], r, lanes);
+    Vector total = identity;
+    int64_t left = arguments.columns;
+    while (left >= 4 * kLanes) {
+      // Short runs keep the rounding error of a sum small.
+      Vector run = identity;
+      for (int i = 0; i < 16 && left >= 4 * kLanes; ++i, left -= 4 * kLanes) {
+        const Vector terms[] = {in.next(), in.next(), in.next(), in.next()};
+        run =
+            Op::apply(run, Op::apply(Op::apply(terms[0], terms[1]), Op::apply(terms[2], terms[3])));
+      }
+      total = Op::apply(total, run);
+    }
+    for (; left >= kLanes; left -= kLanes) total = Op::apply(total, in.next());
+    if (left > 0) {
+      const auto present = hn::FirstN(Floats(), left);
+      total = Op::apply(total, hn::IfThenElse(present, load_first(in.at, left), identity));
+    }
+    store(total, lanes);
+    for (int64_t half = kLanes / 2; half > 0; half /= 2) {
+      for (int64_t i = 0; i < half; ++i) lanes[i] = ir::apply<F>(lanes[i], lanes[i + half]);
+    }
+    *arguments.out.row<float>(r) = lanes[0];
+  }
+}
+
+Loop fold(Fn fn) {
+  if (fn == Fn::Add) return fold_rows<Fn::Add>;
+  if (fn == Fn::Mul) return fold_rows<Fn::Mul>;
+  return fn == Fn::Min ? fold_rows<Fn::Min> : fold_rows<Fn::Max>;
+}
+
+// Each conversion does one vector's worth of elements.
+
+using Codes = hn::Rebind<uint16_t, Floats>;
+
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+// Highway's portable float16 conversions truncate, and know no infinity or NaN.
+constexpr FloatFormat kHalf{5, 10, 15, FloatFormat::Ieee};
+
+HWY_INLINE void from_half(const uint16_t* from, float* to) {
+  for (int64_t i = 0; i < kLanes; ++i) to[i] = decode_float(kHalf, from[i]);
+}
+
+HWY_INLINE void to_half(const float* from, uint16_t* to) {
+  for (int64_t i = 0; i < kLanes; ++i)
+    to[i] = static_cast<uint16_t>(encode_float(kHalf, from[i], false));
+}
+#else
+using Halves = hn::Rebind<hwy::float16_t, Floats>;
+
+HWY_INLINE void from_half(const uint16_t* from, float* to) {
+  store(hn::PromoteTo(Floats(), hn::BitCast(Halves(), hn::LoadU(Codes(), from))), to);
+}
+
+HWY_INLINE void to_half(const float* from, uint16_t* to) {
+  hn::StoreU(hn::BitCast(Codes(), hn::DemoteTo(Halves(), load(from))), Codes(), to);
+}
+#endif
+
+HWY_INLINE void from_bfloat(const uint16_t* from, float* to) {
+  store(as_floats(hn::ShiftLeft<16>(hn::PromoteTo(Ints(), hn::LoadU(Codes(), from)))), to);
+}
+
+HWY_INLINE void to_bfloat(const float* from, uint16_t* to) {
+  const Vector x = load(from);
+  const IntVector bits = as_ints(x);
+  const IntVector to_even = splat_int(0x7fff) + (hn::ShiftRight<16>(bits) & splat_int(1));
+  const IntVector quiet_nan = (bits & as_ints(hn::SignBit(Floats()))) | splat_int(0x7fc00000);
+  const IntVector rounded =
+      hn::IfThenElse(hn::RebindMask(Ints(), hn::IsNaN(x)), quiet_nan, bits + to_even);
+  hn::StoreU(hn::DemoteTo(Codes(), hn::ShiftRight<16>(rounded) & splat_int(0xffff)), Codes(), to);
+}
+
+template <class From, class To, void (*kConvert)(const From*, To*)>
+void convert_rows(const LoopArguments& arguments) {
+  const Tile in = arguments.in[0];
+  const int64_t columns = arguments.columns;
+  for (int64_t r = 0; r < arguments.rows; ++r) {
+    To* out = arguments.out.row<To>(r);
+    int64_t c = 0;
+    if (in.column_pitch != 0) {
+      for (; c + kLanes <= columns; c += kLanes) kConvert(in.row<From>(r) + c, out + c);
+    }
+    for (; c < columns; c += kLanes) {
+      const int64_t count = HWY_MIN(columns - c, kLanes);
+      From given[kLanes] = {};
+      To converted[kLanes];
+      for (int64_t i = 0; i < count; ++i) std::memcpy(given + i, in.at(r, c + i), sizeof(From));
+      kConvert(given, converted);
+      std::memcpy(out + c, converted, count * sizeof(To));
+    }
+  }
+}
+
+Loop convert(DType from, DType to) {
+  using enum DType;
+  if (from == Float16 && to == Float32) return convert_rows<uint16_t, float, from_half>;
+  if (from == Float32 && to == Float16) return convert_rows<float, uint16_t, to_half>;
+  if (from == BFloat16 && to == Float32) return convert_rows<uint16_t, float, from_bfloat>;
+  if (from == Float32 && to == BFloat16) return convert_rows<float, uint16_t, to_bfloat>;
+  return nullptr;
+}
+
+/// Covers each row with chunks, of which the last overlaps the one before.
+template <int64_t kChunk>
+void copy_chunks(int64_t rows, int64_t width, Tile from, Tile to) {
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t next = 0; next < width; next += kChunk) {
+      const int64_t at = HWY_MIN(next, width - kChunk);
+      std::memcpy(to.at(r) + at, from.at(r) + at, kChunk);
+    }
+  }
+}
+
+void copy_rows(int64_t rows, int64_t width, Tile from, Tile to) {
+  if (width < 4 || width > 512) {
+    for (int64_t r = 0; r < rows; ++r) std::memcpy(to.at(r), from.at(r), width);
+  } else if (width < 32) {
+    copy_chunks<4>(rows, width, from, to);
+  } else {
+    copy_chunks<32>(rows, width, from, to);
+  }
+}
+
+#if HWY_TARGET == HWY_SCALAR
+constexpr int64_t kSquare = 1;
+
+HWY_INLINE void transpose_square(Tile from, Tile to) { std::memcpy(to.data, from.data, 4); }
+#else
+constexpr int64_t kSquare = 4;
+
+HWY_INLINE void transpose_square(Tile from, Tile to) {
+  const hn::Full128<uint8_t> bytes;
+  const hn::Full128<uint32_t> words;
+  const hn::Full128<uint64_t> pairs;
+  hn::Vec<decltype(words)> in[4];
+  for (int c = 0; c < 4; ++c) {
+    in[c] = hn::BitCast(words, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from.at(0, c))));
+  }
+  for (int r = 0; r < 4; r += 2) {
+    const auto left = hn::BitCast(pairs, r == 0 ? hn::InterleaveLower(words, in[0], in[1])
+                                                : hn::InterleaveUpper(words, in[0], in[1]));
+    const auto right = hn::BitCast(pairs, r == 0 ? hn::InterleaveLower(words, in[2], in[3])
+                                                 : hn::InterleaveUpper(words, in[2], in[3]));
+    hn::StoreU(hn::BitCast(bytes, hn::InterleaveLower(pairs, left, right)), bytes,
+               to.row<uint8_t>(r));
+    hn::StoreU(hn::BitCast(bytes, hn::InterleaveUpper(pairs, left, right)), bytes,
+               to.row<uint8_t>(r + 1));
+  }
+}
+#endif
+
+void transpose(int64_t rows, int64_t columns, Tile from, Tile to) {
+  const int64_t whole_rows = rows / kSquare * kSquare;
+  const int64_t whole_columns = columns / kSquare * kSquare;
+  // In bands a cache line high, so that each line that is read is used up at once.
+  for (int64_t top = 0; top < whole_rows; top += 16) {
+    const int64_t bottom = HWY_MIN(top + 16, whole_rows);
+    for (int64_t c = 0; c < whole_columns; c += kSquare) {
+      for (int64_t r = top; r < bottom; r += kSquare)
+        transpose_square(from.from(r, c), to.from(r, c));
+    }
+  }
+  for (int64_t c = whole_columns; c < columns; ++c) {
+    for (int64_t r = 0; r < whole_rows; ++r) std::memcpy(to.at(r, c), from.at(r, c), 4);
+  }
+  for (int64_t r = whole_rows; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) std::memcpy(to.at(r, c), from.at(r, c), 4);
+  }
+}
+
+constexpr VectorLoops kLoops{function, fold, compare_and_select, convert, copy_rows, transpose};
+
+}  // namespace
+
+const VectorLoops* loops_of_target() { return &kLoops; }
+
+}  // namespace subito::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace subito::cpu {
+
+HWY_EXPORT(loops_of_target);
+
+const VectorLoops& vector_loops() { return *HWY_DYNAMIC_DISPATCH(loops_of_target)(); }
+
+}  // namespace subito::cpu
+#endif

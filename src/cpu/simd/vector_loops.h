@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/loops.h"
+
+namespace subito::cpu {
+
+/// The loops written for one instruction set. A look-up gives null if there is no such loop.
+struct VectorLoops {
+  /// On float32.
+  Loop (*function)(ir::Fn fn);
+  Loop (*fold)(ir::Fn fn);
+  /// `compare(in[0], in[1]) ? in[2] : in[3]` on float32, for Equal, Less and LessEqual.
+  Loop (*compare_and_select)(ir::Fn compare);
+  /// Always has float32 to and from float16 and bfloat16.
+  Loop (*convert)(DType from, DType to);
+
+  /// Copies `width` bytes of each row.
+  void (*copy_rows)(int64_t rows, int64_t width, Tile from, Tile to);
+  /// Copies four-byte elements from adjacent rows to adjacent columns.
+  void (*transpose)(int64_t rows, int64_t columns, Tile from, Tile to);
+};
+
+/// For the best instruction set that this processor has.
+const VectorLoops& vector_loops();
+
+}  // namespace subito::cpu
