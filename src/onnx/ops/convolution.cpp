@@ -1,8 +1,7 @@
-#include "onnx/ops/convolution.h"
-
 #include "onnx/ops/interpolation.h"
 #include "onnx/ops/layers.h"
 #include "onnx/ops/neural.h"
+#include "onnx/ops/quantization.h"
 #include "onnx/ops/window.h"
 
 namespace subito::onnx {
@@ -42,7 +41,7 @@ Convolution read_convolution(NodeImporter& node, Value x, Value weights, bool tr
   const Value grouped =
       reshape(weights, joined({groups, per_group}, Shape(sizes.begin() + 1, sizes.end())));
   const auto window = transposed ? transposed_window : sliding_window;
-  return {expect_shape(x, input, "the input"),
+  return {with_shape(x, input, "the input"),
           transposed ? move_axis(grouped, 1, 2) : grouped,
           {window(node, sizes_from(x, 2), taps), transposed}};
 }
@@ -84,16 +83,33 @@ Value convolve(const Convolution& conv) {
   return fold(swap_window_axes(reshape(patches, shape), rank), window);
 }
 
-Value add_bias(NodeImporter& node, Value y, size_t input) {
-  if (!node.has_input(input)) return y;
-  return y + per_channel(expect_dtype(node.input(input), y.dtype(), "the bias"), y, "the bias");
+template <bool Transposed>
+Results conv(NodeImporter& node) {
+  const Value x = expect_float(node.input(0), "the input");
+  return add_vector(node, convolve(read_convolution(node, x, node.input(1), Transposed)), 1, 2);
 }
 
-Results conv(NodeImporter& node) { return biased_convolution(node); }
+// The int32 sums. A parameter that is a vector runs along the output channels.
+Value convolve_codes(NodeImporter& node, size_t x_zero_point, size_t weights, size_t w_zero_point) {
+  const auto centered = [&](size_t input, size_t parameter, int64_t axis, std::string_view what) {
+    const Value codes = node.input(input);
+    expect(is_integer(codes.dtype()), "{} must have an integer type", what);
+    std::optional<Value> zero_point = node.optional_input(parameter);
+    if (zero_point) zero_point = spread_parameter(*zero_point, codes, axis);
+    return subtract_zero_point(codes, zero_point);
+  };
+  return convolve(read_convolution(node, centered(0, x_zero_point, 1, "the input"),
+                                   centered(weights, w_zero_point, 0, "the weights"), false));
+}
 
-Results conv_transpose(NodeImporter& node) {
-  const Value x = expect_float(node.input(0), "the input");
-  return add_bias(node, convolve(read_convolution(node, x, node.input(1), true)), 2);
+Results conv_integer(NodeImporter& node) { return convolve_codes(node, 2, 1, 3); }
+
+Results qlinear_conv(NodeImporter& node) {
+  const Value sums = add_vector(node, convolve_codes(node, 2, 3, 5), 1, 8);
+  const Value scale = scalar_input(node, 1, "x_scale") * spread_parameter(node.input(4), sums, 1) /
+                      scalar_input(node, 6, "y_scale");
+  const Value zero_point = scalar_input(node, 7, "y_zero_point");
+  return encode_steps(cast(sums, DType::Float32) * scale, zero_point, zero_point.dtype());
 }
 
 // Each tap reads the input at its usual place plus a learned, fractional offset.
@@ -111,15 +127,15 @@ Results deform_conv(NodeImporter& node) {
   // Offsets and masks are shared by the channels of a group: [N, groups, 1, taps..., output...].
   const Shape shared = joined({batch, groups, 1}, joined(tap_counts(window), output));
   const auto per_tap = [&](size_t input, int64_t count, std::string_view what) {
-    const Value given = expect_shape(expect_dtype(node.input(input), conv.x.dtype(), what),
-                                     joined({batch, groups * taps * count}, output), what);
-    return widen(reshape(given, joined({batch, groups * taps, count}, output)));
+    const Value given = with_shape(expect_dtype(node.input(input), conv.x.dtype(), what),
+                                   joined({batch, groups * taps * count}, output), what);
+    return as_real(reshape(given, joined({batch, groups * taps, count}, output)));
   };
   const Value offsets = per_tap(2, rank, "the offsets");
   std::vector<Taps> samples;
   for (int a = 0; a < rank; ++a) {
     const Value usual = transpose(tap_positions(node.graph(), window, a),
-                                  joined(axis_range(rank, 2 * rank), axis_range(0, rank)));
+                                  joined(axis_range(rank, 2 * rank), every_axis(rank)));
     const Value offset = reshape(pick(offsets, 2, a), shared);
     const Position shift = split_position(offset);
     samples.push_back(linear_taps({usual + shift.whole, shift.fraction}));
@@ -131,42 +147,35 @@ Results deform_conv(NodeImporter& node) {
   Value patches =
       interpolate(x, joined({0, 1, 2}, std::vector(rank, ir::kIndexed)), samples, shape);
   if (node.has_input(4)) patches = patches * reshape(per_tap(4, 1, "the mask"), shared);
-  return add_bias(node, weigh_patches(conv, cast(patches, x.dtype())), 3);
+  return add_vector(node, weigh_patches(conv, cast(patches, x.dtype())), 1, 3);
 }
 
 Results col2im(NodeImporter& node) {
   const Value columns = expect_rank(node.input(0), 3, "the input");
   const Shape image = node.dims(node.input(1));
-  for (const Dim& size : image) {
-    if (node.assume().at_most(0, size)) continue;
-    fail(ErrorCode::InvalidArgument, "image_shape {} has a negative size",
-         node.assume().describe(image));
-  }
+  check_sizes(node, "image_shape", image);
   Window window = sliding_window(node, image, node.ints(node.input(2)));
   const Shape blocks = output_sizes(window);
   const Shape taps = tap_counts(window);
   const Dim batch = columns.dim(0);
   const Dim channels = floor_div(columns.dim(1), product(taps));
-  const Value patches = reshape(
-      expect_shape(columns, {batch, channels * product(taps), product(blocks)}, "the input"),
-      joined({batch, channels}, joined(taps, blocks)));
+  const Value patches =
+      reshape(with_shape(columns, {batch, channels * product(taps), product(blocks)}, "the input"),
+              joined({batch, channels}, joined(taps, blocks)));
   for (size_t a = 0; a < image.size(); ++a) window[a].output = image[a];
   return fold(swap_window_axes(patches, static_cast<int>(image.size())), window);
 }
 
 constexpr Operator kOperators[] = {
     {"Col2Im", col2im},
-    {"Conv", conv},
-    {"ConvTranspose", conv_transpose},
+    {"Conv", conv<false>},
+    {"ConvInteger", conv_integer},
+    {"ConvTranspose", conv<true>},
     {"DeformConv", deform_conv},
+    {"QLinearConv", qlinear_conv},
 };
 
 }  // namespace
-
-Value biased_convolution(NodeImporter& node) {
-  const Value x = expect_float(node.input(0), "the input");
-  return add_bias(node, convolve(read_convolution(node, x, node.input(1), false)), 2);
-}
 
 std::span<const Operator> convolution_operators() { return kOperators; }
 

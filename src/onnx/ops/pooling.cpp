@@ -1,5 +1,3 @@
-#include <limits>
-
 #include "onnx/ops/layers.h"
 #include "onnx/ops/neural.h"
 #include "onnx/ops/window.h"
@@ -8,8 +6,6 @@ namespace subito::onnx {
 namespace {
 
 using Kind = ir::Pool::Kind;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Value image_input(NodeImporter& node) {
   return expect_min_rank(expect_float(node.input(0), "the input"), 3, "the input");
@@ -26,8 +22,7 @@ std::vector<int> tap_axes(Value patches, const Window& window) {
 }
 
 Value drop_tap_axes(Value reduced, const Window& window) {
-  return reshape(reduced,
-                 Shape(reduced.shape().begin(), reduced.shape().end() - std::ssize(window)));
+  return drop_axes(reduced, tap_axes(reduced, window));
 }
 
 // Which taps lie in x or, `with_pads`, in its padding.
@@ -44,7 +39,7 @@ Value taps_inside(Value x, const Window& window, bool with_pads) {
 
 Value pool(Value x, Kind kind, const Window& window) {
   if (window.size() <= kMaxCoreWindowRank) return x.graph().add(ir::Pool{kind, window}, {x});
-  const Value patches = widen(unfold(x, window));
+  const Value patches = as_real(unfold(x, window));
   const Value inside = taps_inside(x, window, kind == Kind::AverageWithPads);
   const std::vector<int> axes = tap_axes(patches, window);
   const Value pooled =
@@ -54,44 +49,46 @@ Value pool(Value x, Kind kind, const Window& window) {
   return cast(drop_tap_axes(pooled, window), x.dtype());
 }
 
-// The row-major position, within its channel, of each window's first largest element.
-Value first_maximum(Value x, const Window& window) {
-  const Shape image = sizes_from(x, 2);
-  const Shape strides = dense_strides(image);
+// Where each window's first largest element lies in its channel, whose axes have these strides.
+Value first_maximum(Value x, const Window& window, const Shape& strides) {
+  const Value values = maximum(as_real(unfold(x, window)), std::numeric_limits<float>::lowest());
+  const Value patches = select(taps_inside(x, window, false), values, -kInfinity);
+  const Shape taps = tap_counts(window);
+  const Value rows = reshape(patches, joined(sizes_between(patches, 0, x.rank()), {product(taps)}));
+  const Value best = squeeze(extreme_position(Fn::Max, rows, x.rank()), -1);
+
+  const Shape tap_strides = dense_strides(taps);
   Value position = size_value(x.graph(), 0);
-  for (size_t a = 0; a < window.size(); ++a) {
-    position = position + tap_positions(x.graph(), window, a) * strides[a];
+  for (int a = 0; a < std::ssize(window); ++a) {
+    const ir::WindowAxis& axis = window[a];
+    const Value output = positions_along(x.graph(), x.rank(), 2 + a, axis.output);
+    const Value tap = pointwise(Fn::Rem, {best / tap_strides[a], axis.taps});
+    position =
+        position + (output * axis.stride + tap * axis.dilation - axis.pad_before) * strides[a];
   }
-  const Value inside = taps_inside(x, window, false);
-  const Value patches = select(inside, unfold(x, window), -kInfinity);
-  const std::vector<int> axes = tap_axes(patches, window);
-  const Value wins = inside & (equal(patches, reduce(Fn::Max, patches, axes)) | is_nan(patches));
-  return drop_tap_axes(reduce(Fn::Min, select(wins, position, product(image)), axes), window);
+  return position;
 }
 
-Value to_column_major(Value position, const Shape& image) {
-  const Shape strides = dense_strides(image);
-  Value result = size_value(position.graph(), 0);
-  for (size_t a = image.size(); a-- > 0;) {
-    result = result * image[a] + pointwise(Fn::Rem, {position / strides[a], image[a]});
-  }
-  return result;
+Shape column_major_strides(const Shape& shape) {
+  const Shape strides = ir::dense_strides({shape.rbegin(), shape.rend()});
+  return {strides.rbegin(), strides.rend()};
 }
 
 Results max_pool(NodeImporter& node) {
   const DType dtype = node.input(0).dtype();
   const bool bytes = dtype == DType::Int8 || dtype == DType::UInt8;
-  const Value x = bytes ? expect_min_rank(widen(node.input(0)), 3, "the input") : image_input(node);
+  const Value x = bytes ? expect_min_rank(cast(node.input(0), DType::Float32), 3, "the input")
+                        : image_input(node);
   const Window window = pool_window(node, x);
   const Value y = cast(pool(x, Kind::Max, window), dtype);
   if (!node.has_output(1)) return y;
 
   const Shape image = sizes_from(x, 2);
-  Value position = first_maximum(x, window);
-  if (node.flag("storage_order")) position = to_column_major(position, image);
-  const Value channel = count_along(node.graph(), x.dim(0), 0, x.rank()) * x.dim(1) +
-                        count_along(node.graph(), x.dim(1), 1, x.rank());
-  return {y, channel * product(image) + position};
+  const Shape strides =
+      node.flag("storage_order") ? column_major_strides(image) : dense_strides(image);
+  const Value channel = positions_along(node.graph(), x.rank(), 0, x.dim(0)) * x.dim(1) +
+                        positions_along(node.graph(), x.rank(), 1, x.dim(1));
+  return {y, channel * product(image) + first_maximum(x, window, strides)};
 }
 
 Results average_pool(NodeImporter& node) {
@@ -103,7 +100,7 @@ Results average_pool(NodeImporter& node) {
 Value lp_norm(NodeImporter& node, Value x, const std::vector<int>& axes) {
   const int64_t p = node.integer("p", 2);
   expect(p > 0, "p must be positive, not {}", p);
-  const Value total = sum(pow(abs(widen(x)), p), axes);
+  const Value total = sum(pow(abs(as_real(x)), p), axes);
   return cast(pow(total, 1 / static_cast<double>(p)), x.dtype());
 }
 
@@ -135,12 +132,9 @@ Shape unpooled_shape(NodeImporter& node, Value x) {
     return joined({x.dim(0), x.dim(1)},
                   output_sizes(transposed_window(node, sizes_from(x, 2), taps)));
   }
-  const Shape shape = node.dims(expect_shape(node.input(2), {x.rank()}, "output_shape"));
-  for (const Dim& size : shape) {
-    if (node.assume().at_most(0, size)) continue;
-    fail(ErrorCode::InvalidArgument, "output_shape {} has a negative size",
-         node.assume().describe(shape));
-  }
+  const Shape shape = node.dims(node.input(2));
+  check_length("output_shape", shape.size(), x.shape().size());
+  check_sizes(node, "output_shape", shape);
   return shape;
 }
 
@@ -148,7 +142,7 @@ Shape unpooled_shape(NodeImporter& node, Value x) {
 Results max_unpool(NodeImporter& node) {
   const Value x = image_input(node);
   const Value indices =
-      expect_shape(expect_integer(node.input(1), "the indices"), x.shape(), "the indices");
+      with_shape(expect_integer(node.input(1), "the indices"), x.shape(), "the indices");
   const Shape shape = unpooled_shape(node, x);
   const Value zeros = full(node.graph(), x.dtype(), {product(shape)}, 0);
   return reshape(scatter(zeros, x, {indices}, {{ir::kIndexed}}), shape);

@@ -10,7 +10,7 @@ namespace {
 enum class AutoPad { Explicit, Valid, SameUpper, SameLower };
 
 AutoPad auto_pad(const NodeImporter& node) {
-  return choice<AutoPad>(node, "auto_pad",
+  return choose<AutoPad>(node, "auto_pad",
                          {{"NOTSET", AutoPad::Explicit},
                           {"", AutoPad::Explicit},
                           {"VALID", AutoPad::Valid},
@@ -24,7 +24,7 @@ std::vector<int64_t> list(const NodeImporter& node, std::string_view name, size_
                           int64_t fallback) {
   std::vector<int64_t> values = node.attribute(name, std::vector<int64_t>{});
   if (values.empty()) values.assign(count, fallback);
-  expect(values.size() == count, "{} must have {} values, not {}", name, count, values.size());
+  check_length(name, values.size(), count);
   return values;
 }
 
