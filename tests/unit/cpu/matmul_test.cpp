@@ -1,0 +1,177 @@
+// MatMul and Attention against naive loops.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/harness.h"
+
+namespace subito::cpu {
+namespace {
+
+struct Product {
+  int64_t batch, m, k, n;
+  DType dtype = DType::Float32;
+  bool constant = true;
+  bool transposed = false;  ///< B is stored as [N, K].
+  bool shared = false;      ///< One B serves the whole batch.
+};
+
+void check(const Product& p) {
+  SCOPED_TRACE(testing::PrintToString(Sizes{p.batch, p.m, p.k, p.n}));
+  // The rows of A have gaps between them, and the matrices wider ones.
+  const int64_t row = p.k + 3;
+  const int64_t matrix = p.m * row + 1;
+  const Numbers a = small_integers(p.batch * matrix, 1);
+  const Numbers b = small_integers((p.shared ? 1 : p.batch) * p.k * p.n, 2);
+  const Sizes strides{p.shared ? 0 : p.k * p.n, p.transposed ? 1 : p.n, p.transposed ? p.k : 1};
+  Numbers expected;
+  for_each_index({p.batch, p.m, p.n}, [&](const Sizes& i) {
+    const double* left = a.data() + i[0] * matrix + i[1] * row;
+    const double* right = b.data() + i[0] * strides[0] + i[2] * strides[2];
+    const int64_t step = strides[1];
+    double sum = 0;
+    for (int64_t k = 0; k < p.k; ++k) sum += left[k] * right[k * step];
+    expected.push_back(sum);
+  });
+
+  Harness h;
+  const int right = p.constant ? h.constant(p.dtype, b) : h.input(p.dtype, b);
+  h.add_anchor(ir::MatMul{},
+               {{h.input(p.dtype, a), {p.batch, p.m, p.k}, {0, {matrix, row, 1}}},
+                {right, {p.batch, p.k, p.n}, {0, dims(strides)}}},
+               p.dtype, {p.batch, p.m, p.n});
+  for_each_instruction_set([&] { EXPECT_EQ(h.run()[0], plus_positions(expected)); });
+}
+
+TEST(MatMul, RaggedSizes) {
+  for (const int64_t m : {1, 2, 3, 4, 5, 6, 7, 8, 13}) {
+    for (const int64_t n : {1, 8, 9, 17, 33})
+      check({.batch = 2,
+             .m = m,
+             .k = m + n,
+             .n = n,
+             .constant = m % 2 == 0,
+             .transposed = n % 3 == 0,
+             .shared = m > 5});
+  }
+}
+
+TEST(MatMul, SeveralBlocksAlongEachAxis) {
+  check({.batch = 1, .m = 15, .k = 2100, .n = 150});
+  check({.batch = 3, .m = 290, .k = 5, .n = 70, .shared = true});
+  check({.batch = 1, .m = 1, .k = 70, .n = 1100, .constant = false});
+  check({.batch = 2, .m = 2, .k = 1100, .n = 70, .constant = false, .transposed = true});
+}
+
+TEST(MatMul, OtherTypes) {
+  for (const DType dtype :
+       {DType::Float16, DType::BFloat16, DType::Float64, DType::Int32, DType::Int64}) {
+    check({.batch = 2, .m = 11, .k = 37, .n = 21, .dtype = dtype});
+    check({.batch = 2,
+           .m = 3,
+           .k = 600,
+           .n = 5,
+           .dtype = dtype,
+           .constant = false,
+           .transposed = true});
+  }
+}
+
+TEST(MatMul, EmptySizes) {
+  check({.batch = 2, .m = 7, .k = 0, .n = 19});
+  check({.batch = 2, .m = 1, .k = 0, .n = 19, .constant = false});
+  check({.batch = 0, .m = 7, .k = 3, .n = 19});
+  check({.batch = 2, .m = 0, .k = 3, .n = 19});
+  check({.batch = 2, .m = 7, .k = 3, .n = 0});
+}
+
+struct Attend {
+  int64_t queries, keys;
+  std::optional<int64_t> causal{};
+  bool masked = false;
+  bool zero_if_all_masked = false;
+  DType dtype = DType::Float32;
+};
+
+/// Appends the weighted mean of the rows of `values`.
+void append_softmax_mean(const Numbers& scores, const double* values, int64_t width,
+                         bool zero_if_all_masked, Numbers& out) {
+  const double largest = scores.empty() ? 0 : std::ranges::max(scores);
+  double total = 0;
+  for (const double score : scores) total += std::exp(score - largest);
+  for (int64_t e = 0; e < width; ++e) {
+    double sum = 0;
+    for (size_t t = 0; t < scores.size(); ++t)
+      sum += std::exp(scores[t] - largest) / total * values[t * width + e];
+    out.push_back(zero_if_all_masked && largest == -HUGE_VAL ? 0 : sum);
+  }
+}
+
+void check(const Attend& p) {
+  SCOPED_TRACE(testing::PrintToString(Sizes{p.queries, p.keys}));
+  constexpr int64_t kDepth = 5;
+  constexpr int64_t kWidth = 3;
+  const Numbers q = small_integers(2 * 4 * p.queries * kDepth, 1);
+  const Numbers k = small_integers(2 * 2 * p.keys * kDepth, 2);
+  const Numbers v = small_integers(2 * 2 * p.keys * kWidth, 3);
+  // Stored as [keys, queries]. It hides everything from the first query, and all but the last keys
+  // from the second.
+  Numbers mask = small_integers(p.keys * p.queries, 4);
+  for (int64_t t = 0; t < p.keys && p.masked; ++t) {
+    std::fill_n(&mask[t * p.queries], t + 9 < p.keys ? 2 : 1, -HUGE_VAL);
+  }
+  Numbers expected;
+  for_each_index({2 * 4, p.queries}, [&](const Sizes& i) {
+    Numbers scores;
+    for (int64_t t = 0; t < p.keys; ++t) {
+      double score = p.masked ? mask[t * p.queries + i[1]] : 0;
+      for (int64_t d = 0; d < kDepth; ++d) {
+        score += 0.25 * q[(i[0] * p.queries + i[1]) * kDepth + d] *
+                 k[(i[0] / 2 * p.keys + t) * kDepth + d];
+      }
+      scores.push_back(p.causal && t > i[1] + *p.causal ? -HUGE_VAL : score);
+    }
+    append_softmax_mean(scores, v.data() + i[0] / 2 * p.keys * kWidth, kWidth, p.zero_if_all_masked,
+                        expected);
+  });
+
+  Harness h;
+  std::vector<ir::Strided> operands{h.strided(h.input(p.dtype, q), {2, 4, p.queries, kDepth}),
+                                    h.strided(h.constant(p.dtype, k), {2, 2, p.keys, kDepth}),
+                                    h.strided(h.input(p.dtype, v), {2, 2, p.keys, kWidth})};
+  if (p.masked)
+    operands.push_back(
+        {h.input(p.dtype, mask), {2, 4, p.queries, p.keys}, {0, {0, 0, 1, p.queries}}});
+  h.add_anchor(ir::Attention{0.25, p.causal, p.zero_if_all_masked}, operands, p.dtype,
+               {2, 4, p.queries, kWidth});
+  // Half a unit in the last place of the largest position.
+  const auto near = testing::NanSensitiveDoubleNear(1e-4);
+  for_each_instruction_set(
+      [&] { EXPECT_THAT(h.run()[0], testing::Pointwise(near, plus_positions(expected))); });
+}
+
+TEST(Attention, RaggedSizes) {
+  check(Attend{.queries = 1, .keys = 1});
+  check(Attend{.queries = 1, .keys = 601});
+  check(Attend{.queries = 53, .keys = 19});
+  check(Attend{.queries = 7, .keys = 1030});
+  check(Attend{.queries = 3, .keys = 0});
+  check(Attend{.queries = 0, .keys = 3});
+}
+
+TEST(Attention, Masks) {
+  check(Attend{.queries = 5, .keys = 530, .masked = true});
+  check(Attend{.queries = 2, .keys = 530, .masked = true, .zero_if_all_masked = true});
+  check(Attend{.queries = 5, .keys = 30, .masked = true, .dtype = DType::Float16});
+}
+
+TEST(Attention, Causal) {
+  check(Attend{.queries = 55, .keys = 55, .causal = 0});
+  check(Attend{.queries = 7, .keys = 516, .causal = 509});
+  check(Attend{.queries = 55, .keys = 5, .causal = -50});
+  check(Attend{.queries = 55, .keys = 5, .causal = -50, .zero_if_all_masked = true});
+}
+
+}  // namespace
+}  // namespace subito::cpu

@@ -1,0 +1,139 @@
+#include "base/thread_pool.h"
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <latch>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+#include "base/cpu_info.h"
+
+namespace subito {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Returns only if every thread of the pool takes a task.
+void meet(ThreadPool& pool) {
+  std::latch everyone(pool.threads());
+  pool.for_each(pool.threads(), [&](int64_t, int) { everyone.arrive_and_wait(); });
+}
+
+bool runs_each_task_once(ThreadPool& pool, int64_t tasks) {
+  std::vector<int> runs(tasks);
+  std::vector<std::atomic<bool>> working(pool.threads());
+  std::atomic<bool> clashed{false};
+  pool.for_each(tasks, [&](int64_t task, int worker) {
+    if (working.at(worker).exchange(true)) clashed = true;
+    ++runs[task];
+    working[worker] = false;
+  });
+  return !clashed && runs == std::vector<int>(tasks, 1);
+}
+
+TEST(ThreadPool, RunsEachTaskOnce) {
+  ThreadPool pool(4);
+  for (int64_t tasks = 0; tasks < 500; ++tasks) ASSERT_TRUE(runs_each_task_once(pool, tasks));
+}
+
+TEST(ThreadPool, StartsNoThreadUntilOneIsNeeded) {
+  const auto threads = [] { return std::distance(fs::directory_iterator("/proc/self/task"), {}); };
+  const auto before = threads();
+  ThreadPool pool(4);
+  pool.for_each(1, [](int64_t, int) {});
+  EXPECT_LE(threads(), before);
+  meet(pool);
+  EXPECT_GE(threads(), 4);
+}
+
+TEST(ThreadPool, WakesSleepingThreads) {
+  ThreadPool pool(3);
+  meet(pool);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  meet(pool);
+  EXPECT_TRUE(runs_each_task_once(pool, 100));
+}
+
+TEST(ThreadPool, PassesOnAHelpersExceptionAndStillWorks) {
+  ThreadPool pool(2);
+  std::latch both(2);
+  const auto body = [&](int64_t, int worker) {
+    both.arrive_and_wait();
+    if (worker == 1) throw std::range_error("from a helper");
+  };
+  EXPECT_THROW(pool.for_each(2, body), std::range_error);
+  EXPECT_TRUE(runs_each_task_once(pool, 100));
+}
+
+TEST(ThreadPool, ServesConcurrentAndNestedCallers) {
+  ThreadPool pool(3);
+  const auto call = [&] {
+    for (int i = 0; i < 200; ++i) {
+      pool.for_each(3, [&](int64_t, int) { EXPECT_TRUE(runs_each_task_once(pool, 20)); });
+    }
+  };
+  const std::jthread callers[] = {std::jthread(call), std::jthread(call), std::jthread(call)};
+}
+
+TEST(ThreadPool, HasAllItsThreadsInAChildForkedWhileItWasBusy) {
+  auto pool = std::make_unique<ThreadPool>(3);
+  std::latch busy(3);
+  std::latch forked(1);
+  std::thread caller([&] {
+    pool->for_each(3, [&](int64_t, int) {
+      busy.count_down();
+      forked.wait();
+    });
+  });
+  busy.wait();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    meet(*pool);
+    pool.reset();
+    _exit(0);
+  }
+  forked.count_down();
+  caller.join();
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+class CoreQuota : public testing::Test {
+ protected:
+  ~CoreQuota() override { fs::remove_all(root_); }
+
+  void write(const fs::path& file, const char* text) const {
+    fs::create_directories((root_ / file).parent_path());
+    std::ofstream(root_ / file) << text;
+  }
+
+  fs::path root_ = fs::path(testing::TempDir()) / ("cgroups-" + std::to_string(getpid()));
+};
+
+TEST_F(CoreQuota, IsTheTightestOfTheAncestors) {
+  write("proc/self/cgroup", "0::/pods/one\n");
+  write("sys/fs/cgroup/pods/one/cpu.max", "max 100000\n");
+  EXPECT_EQ(cgroup_core_quota(root_), std::nullopt);
+  write("sys/fs/cgroup/cpu.max", "800000 100000\n");
+  write("sys/fs/cgroup/pods/cpu.max", "250000 100000\n");
+  EXPECT_EQ(cgroup_core_quota(root_), 3);
+}
+
+TEST_F(CoreQuota, IsReadFromVersionOne) {
+  write("proc/self/cgroup", "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(cgroup_core_quota(root_), std::nullopt);
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+  EXPECT_EQ(cgroup_core_quota(root_), 1);
+}
+
+}  // namespace
+}  // namespace subito
