@@ -1,6 +1,7 @@
 // The whole C++ API.
 #pragma once
 
+#include "subito/cast.h"
 #include "subito/check.h"
 #include "subito/device.h"
 #include "subito/error.h"

@@ -4,3 +4,45 @@ add_library(subito_ort_common STATIC ${sources})
 target_include_directories(subito_ort_common PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(subito_ort_common PUBLIC subito fmt::fmt)
 target_compile_options(subito_ort_common PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
+
+# libonnxruntime.so.1, in a folder of its own so that only programs that ask for it get it.
+set(compat ${PROJECT_BINARY_DIR}/compat)
+file(GLOB sources CONFIGURE_DEPENDS c_api/*.cpp)
+add_library(subito_ort SHARED ${sources})
+target_link_libraries(subito_ort PRIVATE subito_ort_common)
+target_compile_options(subito_ort PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
+target_compile_definitions(subito_ort PRIVATE SUBITO_VERSION="${PROJECT_VERSION}")
+set_target_properties(subito_ort PROPERTIES
+  OUTPUT_NAME onnxruntime SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${compat})
+
+# A client imports each function at the version of the release that it was linked with. The loader
+# is satisfied if that version exists and the function has none. The first node hides C++ symbols.
+set(versions "VERS_SUBITO { local: _Z*; };\n")
+foreach(minor RANGE 60)
+  foreach(patch RANGE 9)
+    string(APPEND versions "VERS_1.${minor}.${patch} {};\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT versions.map CONTENT "${versions}")
+target_link_options(subito_ort PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map LINKER:--exclude-libs,ALL)
+
+# Its other names: the one that `subito exec` preloads, the linker's, and those of the releases that
+# put their whole version in the name. A wheel holds no links, so it goes without the last.
+set(aliases libsubito_ort.so libonnxruntime.so)
+if(NOT SKBUILD)
+  foreach(minor RANGE 10 18)
+    foreach(patch RANGE 3)
+      list(APPEND aliases libonnxruntime.so.1.${minor}.${patch})
+    endforeach()
+  endforeach()
+endif()
+file(MAKE_DIRECTORY ${compat})
+foreach(alias IN LISTS aliases)
+  file(CREATE_LINK libonnxruntime.so.1 ${compat}/${alias} SYMBOLIC)
+  install(FILES ${compat}/${alias} DESTINATION ${subito_compat_dir})
+endforeach()
+configure_file(onnxruntime.py ${compat}/python/onnxruntime.py COPYONLY)
+
+subito_install(subito_ort ${subito_compat_dir})
+install(FILES onnxruntime.py DESTINATION ${subito_compat_dir}/python)

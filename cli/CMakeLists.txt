@@ -1,0 +1,9 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(subito_cli ${sources})
+target_link_libraries(subito_cli PRIVATE subito fmt::fmt CLI11::CLI11)
+target_compile_options(subito_cli PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
+set_target_properties(subito_cli PROPERTIES OUTPUT_NAME subito)
+
+file(RELATIVE_PATH bin_to_compat /${CMAKE_INSTALL_BINDIR} /${subito_compat_dir})
+target_compile_definitions(subito_cli PRIVATE
+  SUBITO_VERSION="${PROJECT_VERSION}" SUBITO_INSTALLED_COMPAT="${bin_to_compat}")

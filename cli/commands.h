@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "subito/session.h"
+
+namespace subito::cli {
+
+/// What `run`, `bench` and `check` have in common.
+struct ModelArguments {
+  SessionOptions options;
+  std::vector<std::string> inputs;  ///< Each NAME=FILE.
+  std::vector<std::string> shapes;  ///< Each NAME=SHAPE.
+};
+
+// Each returns the exit status, and throws what stops it from doing its job.
+
+int run(const std::filesystem::path& model, const ModelArguments& arguments,
+        const std::filesystem::path& output_folder);
+int bench(const std::filesystem::path& model, const ModelArguments& arguments,
+          std::optional<int> runs);
+int check(const std::vector<std::string>& paths, const ModelArguments& arguments,
+          std::optional<double> tolerance);
+/// Returns only if the command cannot be started.
+int exec(std::vector<std::string> command);
+
+}  // namespace subito::cli

@@ -1,0 +1,116 @@
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+#include "report.h"
+
+namespace subito::cli {
+namespace {
+
+/// An option whose value is one of a few words, each standing for a `T`.
+template <class T>
+void add_choice(CLI::App& command, const std::string& flag, T& target,
+                const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
+  std::vector<std::string> words;
+  for (const auto& choice : choices) words.push_back(choice.first);
+  const auto assign = [&target, choices](const std::string& word) {
+    target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
+  };
+  command.add_option_function<std::string>(flag, assign, help)
+      ->transform(CLI::IsMember(words, CLI::ignore_case))
+      ->type_name("")
+      ->default_str(words.front());
+}
+
+void add_model_options(CLI::App& command, ModelArguments& arguments) {
+  SessionOptions& options = arguments.options;
+  command.add_option("--input", arguments.inputs, "An input from a .npy or .pb file")
+      ->type_name("NAME=FILE")
+      ->allow_extra_args(false);
+  command
+      .add_option_function<std::string>(
+          "--shape", [&](const std::string& shape) { arguments.shapes.push_back(shape); },
+          "The shape of a made-up input, such as x=1x500x80. Repeat a name to run several shapes")
+      ->type_name("NAME=SHAPE")
+      ->trigger_on_parse();
+  add_choice<std::optional<DeviceKind>>(
+      command, "--device", options.device,
+      {{"auto", std::nullopt}, {"cpu", DeviceKind::Cpu}, {"cuda", DeviceKind::Cuda}},
+      "Where to run. auto takes the GPU if one is usable");
+  add_choice<Precision>(
+      command, "--precision", options.precision,
+      {{"fp32", Precision::Fp32}, {"fp16", Precision::Fp16}, {"bf16", Precision::Bf16}},
+      "The type in which a float32 model computes");
+  command.add_flag_callback(
+      "--no-tf32", [&] { options.cuda.use_tf32 = false; }, "Use true float32 on the GPU");
+  command.add_option("--threads", options.threads, "CPU threads; 0 is one for each core")
+      ->check(CLI::Range(0, 4096));
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Runs ONNX models on an NVIDIA GPU or the CPU.", "subito");
+  app.set_version_flag("--version", "subito " SUBITO_VERSION);
+  app.require_subcommand(0, 1);
+  ModelArguments arguments;
+  std::string model;
+
+  std::string output_folder;
+  CLI::App* run_command = app.add_subcommand("run", "Run a model, making up inputs not given");
+  run_command->add_option("model", model, "An .onnx file")->required();
+  add_model_options(*run_command, arguments);
+  run_command->add_option("--output", output_folder, "Save each output as DIR/NAME.npy")
+      ->type_name("DIR");
+
+  std::optional<int> runs;
+  CLI::App* bench_command = app.add_subcommand("bench", "Time a model");
+  bench_command->add_option("model", model, "An .onnx file")->required();
+  add_model_options(*bench_command, arguments);
+  bench_command->add_option("--runs", runs, "Timed runs for each shape; by default, 2 s of them")
+      ->check(CLI::Range(1, 100'000'000));
+
+  std::vector<std::string> paths;
+  std::optional<double> tolerance;
+  CLI::App* check_command = app.add_subcommand(
+      "check", "Run test-data folders, or find the first node at which a model goes wrong");
+  check_command->add_option("paths", paths, "Folders in ONNX's test-data layout, or .onnx files")
+      ->required();
+  add_model_options(*check_command, arguments);
+  check_command
+      ->add_option("--tolerance", tolerance,
+                   "The error allowed, as a share of a tensor's largest magnitude")
+      ->check(CLI::Range(0.0, 1.0));
+
+  CLI::App* exec_command = app.add_subcommand(
+      "exec", "Run a program written for ONNX Runtime on Subito: subito exec -- COMMAND...");
+
+  // The other program's arguments are none of the parser's business.
+  if (argc > 2 && argv[1] == exec_command->get_name()) {
+    const std::string_view first = argv[2];
+    if (first == "--") return exec({argv + 3, argv + argc});
+    if (!first.starts_with('-')) return exec({argv + 2, argv + argc});
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageStatus;
+  }
+  if (*run_command) return run(model, arguments, output_folder);
+  if (*bench_command) return bench(model, arguments, runs);
+  if (*check_command) return check(paths, arguments, tolerance);
+  if (*exec_command) return exec({});
+  std::fputs(app.help().c_str(), stderr);
+  return kUsageStatus;
+}
+
+}  // namespace
+}  // namespace subito::cli
+
+int main(int argc, char** argv) {
+  // Progress must reach a pipe as it happens, and in order with errors.
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  try {
+    return subito::cli::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "subito: %s\n", subito::cli::printable(error.what()).c_str());
+    return 1;
+  }
+}

@@ -1,0 +1,55 @@
+#include "ort/c_api/table.h"
+
+#include "ort/c_api/objects.h"
+#include "subito/export.h"
+
+namespace subito::ort {
+namespace {
+
+OrtStatus* not_implemented(const char* function) {
+  return status_of([&] {
+    throw Error(ErrorCode::NotImplemented, fmt::format("Subito does not implement {}", function));
+  });
+}
+
+// These stand in for functions of any arguments, which the caller cleans up on every platform that
+// we run on.
+OrtStatus* newer_function() { return not_implemented("this function of a newer ONNX Runtime"); }
+void* nothing() { return nullptr; }
+
+const Table* get_api(uint32_t /*version*/) {
+  static const Table table;
+  return &table;
+}
+
+}  // namespace
+
+Table::Table() {
+  functions_.fill(reinterpret_cast<Function>(&newer_function));
+  Function* next = functions_.data();
+#define STATUS(name) *next++ = reinterpret_cast<Function>(+[] { return not_implemented(#name); });
+#define PLAIN(name) *next++ = reinterpret_cast<Function>(&nothing);
+#include "ort/c_api/slots.def"
+#undef STATUS
+#undef PLAIN
+  define_environment(*this);
+  define_memory(*this);
+  define_options(*this);
+  define_providers(*this);
+  define_sessions(*this);
+  define_statuses(*this);
+  define_types(*this);
+  define_values(*this);
+}
+
+struct ApiBase {
+  const Table* (*get_api)(uint32_t version);
+  const char* (*get_version_string)();
+};
+
+extern "C" SUBITO_API const ApiBase* OrtGetApiBase() noexcept {
+  static constexpr ApiBase kBase{get_api, [] { return kOrtVersion; }};
+  return &kBase;
+}
+
+}  // namespace subito::ort
