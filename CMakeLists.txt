@@ -20,9 +20,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(subito_warnings -Wall -Wextra -Wno-missing-field-initializers)
 
+include(cmake/layout.cmake)
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
 add_subdirectory(src/ort)
+add_subdirectory(cli)
 
 if(SUBITO_PYTHON)
   add_subdirectory(python)

@@ -7,3 +7,4 @@ set_target_properties(subito_cli PROPERTIES OUTPUT_NAME subito)
 file(RELATIVE_PATH bin_to_compat /${CMAKE_INSTALL_BINDIR} /${subito_compat_dir})
 target_compile_definitions(subito_cli PRIVATE
   SUBITO_VERSION="${PROJECT_VERSION}" SUBITO_INSTALLED_COMPAT="${bin_to_compat}")
+subito_install(subito_cli ${CMAKE_INSTALL_BINDIR})

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "commands.h"
 #include "inputs.h"
@@ -39,7 +40,8 @@ Inputs uploaded(Inputs inputs, Device device) {
 RunOptions outputs_on_device(const Session& session) {
   RunOptions options;
   for (const ValueInfo& info : session.outputs()) {
-    options.outputs.push_back({info.name, info.dtype == DType::String ? Device::cpu() : session.device()});
+    options.outputs.push_back(
+        {info.name, info.dtype == DType::String ? Device::cpu() : session.device()});
   }
   return options;
 }

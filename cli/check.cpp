@@ -46,7 +46,8 @@ void find_cases(const fs::path& folder, std::vector<fs::path>& cases, int depth 
   if (!data_sets(folder).empty() || fs::exists(folder / "model.onnx")) {
     cases.push_back(folder);
   } else if (depth < kMaxDepth) {
-    for (const fs::path& child : entries(folder, [](const fs::path& it) { return is_directory(it); })) {
+    for (const fs::path& child :
+         entries(folder, [](const fs::path& it) { return is_directory(it); })) {
       find_cases(child, cases, depth + 1);
     }
   }

@@ -53,7 +53,8 @@ Shape parse_shape(const std::string& text) {
   rest = rest.substr(0, rest.find_last_not_of(" )]") + 1);
   Shape shape;
   for (skip(" (["); !rest.empty(); skip(" ")) {
-    const auto [end, error] = std::from_chars(&rest.front(), &rest.back() + 1, shape.emplace_back());
+    const auto [end, error] =
+        std::from_chars(&rest.front(), &rest.back() + 1, shape.emplace_back());
     if (error != std::errc{} || shape.back() < 0) bad();
     rest.remove_prefix(static_cast<size_t>(end - rest.data()));
     skip(" ");
@@ -151,8 +152,8 @@ Request make_request(const Session& session, const Inputs& files,
           make_up(*info, shaped ? shapes.at(info->name) : guess_shape(*info, sizes), random);
       value = info->is_sequence ? Value(Sequence{tensor}) : Value(tensor);
     }
-    request.description += fmt::format("input {}: {}{}\n", info->name, describe(value),
-                                       made_up ? ", made up" : "");
+    request.description +=
+        fmt::format("input {}: {}{}\n", info->name, describe(value), made_up ? ", made up" : "");
   }
   return request;
 }

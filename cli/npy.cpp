@@ -8,6 +8,7 @@
 #include <cstring>
 #include <fstream>
 #include <iterator>
+#include <utility>
 
 #include "report.h"
 #include "subito/cast.h"
@@ -25,9 +26,18 @@ struct NumpyType {
 };
 
 constexpr auto kNumpyTypes = std::to_array<NumpyType>({
-    {"f2", DType::Float16}, {"f4", DType::Float32}, {"f8", DType::Float64}, {"i1", DType::Int8},
-    {"i2", DType::Int16}, {"i4", DType::Int32}, {"i8", DType::Int64}, {"u1", DType::UInt8},
-    {"u2", DType::UInt16}, {"u4", DType::UInt32}, {"u8", DType::UInt64}, {"b1", DType::Bool},
+    {"f2", DType::Float16},
+    {"f4", DType::Float32},
+    {"f8", DType::Float64},
+    {"i1", DType::Int8},
+    {"i2", DType::Int16},
+    {"i4", DType::Int32},
+    {"i8", DType::Int64},
+    {"u1", DType::UInt8},
+    {"u2", DType::UInt16},
+    {"u4", DType::UInt32},
+    {"u8", DType::UInt64},
+    {"b1", DType::Bool},
 });
 
 bool numpy_has(DType dtype) {
@@ -65,7 +75,8 @@ void parse_type(std::string_view text, Header& header) {
     reject("it holds pickled Python objects; convert the array with .astype() before saving it");
   }
   uint32_t count = 0;
-  if (text.empty() || std::from_chars(&text.front() + 1, &text.back() + 1, count).ec != std::errc{}) {
+  if (text.empty() ||
+      std::from_chars(&text.front() + 1, &text.back() + 1, count).ec != std::errc{}) {
     reject("its header has no valid dtype");
   }
   header.kind = text.front();

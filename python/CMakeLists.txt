@@ -21,3 +21,7 @@ foreach(file IN LISTS files)
   list(APPEND copies ${package}/${file})
 endforeach()
 add_custom_target(subito_python ALL DEPENDS subito_core ${copies})
+
+if(SKBUILD)
+  subito_install(subito_core .)
+endif()

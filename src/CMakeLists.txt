@@ -25,7 +25,7 @@ add_library(subito_internal STATIC)
 
 subito_module(base)
 subito_module(ir)
-subito_module(onnx)
+subito_module(onnx subito_protozero)
 subito_module(passes)
 subito_module(runtime)
 subito_module(cpu hwy::hwy)

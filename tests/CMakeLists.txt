@@ -1,4 +1,4 @@
-find_package(GTest REQUIRED)
+subito_require(GTest 1.11 google/googletest v1.14.0 INSTALL_GTEST)
 
 # One program a folder: tests/unit/<folder>/*.cpp becomes <folder>_test.
 file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)

@@ -16,6 +16,7 @@
 #include "ort/common/session.h"
 #include "subito/device.h"
 #include "subito/error.h"
+#include "subito/operators.h"
 
 namespace subito::python {
 namespace {
@@ -235,6 +236,13 @@ NB_MODULE(_core, module) {
   module.attr("VERSION") = SUBITO_VERSION;
   module.attr("ORT_VERSION") = ort::kOrtVersion;
   module.def("why_cuda_is_unusable", &why_cuda_is_unusable, python::Unlocked());
+  module.def("operators", [] {
+    nanobind::list operators;
+    for (const OperatorInfo& it : supported_operators()) {
+      operators.append(nanobind::make_tuple(it.domain, it.name, it.on_host));
+    }
+    return operators;
+  });
   module.def("is_news", &ort::is_news);
   module.def("available_providers", [] {
     std::vector<std::string> warnings;

@@ -21,6 +21,7 @@ from subito._options import (
     RunOptions,
     SessionOptions,
 )
+from subito._replace import replace_onnxruntime
 from subito._session import InferenceSession, ModelMetadata, NodeArg
 from subito._value import OrtValue
 
@@ -45,6 +46,7 @@ __all__ = [
     "get_build_info",
     "get_device",
     "preload_dlls",
+    "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "why_cuda_is_unusable",

@@ -60,16 +60,14 @@ def to_numpy(number: int) -> np.dtype[Any]:
     return dtype
 
 
-@functools.lru_cache(maxsize=64)
 def to_number(element_type: npt.DTypeLike | int) -> int:
     """The number of a NumPy type. A number stands for itself."""
-    if isinstance(element_type, int):
-        if element_type in NAMES:
-            return element_type
-    else:
-        dtype = np.dtype(element_type)
-        if dtype.kind in "OSTU":
-            return STRING
-        if dtype.name in _NUMBERS:
-            return _NUMBERS[dtype.name]
-    raise errors.InvalidArgument(f"Subito has no element type {element_type}")
+    number = element_type if isinstance(element_type, int) else _number(np.dtype(element_type))
+    if number not in NAMES:
+        raise errors.InvalidArgument(f"Subito has no element type {element_type}")
+    return number
+
+
+@functools.lru_cache(maxsize=64)  # NumPy takes microseconds to name a dtype.
+def _number(dtype: np.dtype[Any]) -> int:
+    return STRING if dtype.kind in "OSTU" else _NUMBERS.get(dtype.name, 0)

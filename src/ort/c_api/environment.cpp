@@ -37,9 +37,11 @@ OrtEnv* acquire_env(OrtLoggingFunction function, void* parameter, OrtLoggingLeve
 
 void define_threading(Table& api) {
   using enum Slot;
-  api.define<CreateThreadingOptions>([](OrtThreadingOptions** out) { *out = new OrtThreadingOptions; });
+  api.define<CreateThreadingOptions>(
+      [](OrtThreadingOptions** out) { *out = new OrtThreadingOptions; });
   api.define_release<ReleaseThreadingOptions, OrtThreadingOptions>();
-  api.define<SetGlobalIntraOpNumThreads>([](OrtThreadingOptions* it, int threads) { it->threads = threads; });
+  api.define<SetGlobalIntraOpNumThreads>(
+      [](OrtThreadingOptions* it, int threads) { it->threads = threads; });
   api.ignore<SetGlobalInterOpNumThreads, OrtThreadingOptions*, int>();
   api.ignore<SetGlobalSpinControl, OrtThreadingOptions*, int>();
   api.ignore<SetGlobalDenormalAsZero, OrtThreadingOptions*>();

@@ -81,9 +81,10 @@ void define_memory_info(Table& api) {
                                   OrtMemType memory, OrtMemoryInfo** out) {
     *out = new OrtMemoryInfo{known_name(required(name, "the name")), allocator, id, memory};
   });
-  api.define<CreateCpuMemoryInfo>([](OrtAllocatorType allocator, OrtMemType memory, OrtMemoryInfo** out) {
-    *out = new OrtMemoryInfo{"Cpu", allocator, 0, memory};
-  });
+  api.define<CreateCpuMemoryInfo>(
+      [](OrtAllocatorType allocator, OrtMemType memory, OrtMemoryInfo** out) {
+        *out = new OrtMemoryInfo{"Cpu", allocator, 0, memory};
+      });
   api.define_release<ReleaseMemoryInfo, OrtMemoryInfo>();
   api.define<CompareMemoryInfo>([](const OrtMemoryInfo* a, const OrtMemoryInfo* b, int* out) {
     const auto fields = [](const OrtMemoryInfo& it) {
@@ -93,36 +94,46 @@ void define_memory_info(Table& api) {
   });
   api.define<MemoryInfoGetName>([](const OrtMemoryInfo* it, const char** out) { *out = it->name; });
   api.define<MemoryInfoGetId>([](const OrtMemoryInfo* it, int* out) { *out = it->id; });
-  api.define<MemoryInfoGetMemType>([](const OrtMemoryInfo* it, OrtMemType* out) { *out = it->memory_type; });
-  api.define<MemoryInfoGetType>([](const OrtMemoryInfo* it, OrtAllocatorType* out) { *out = it->allocator_type; });
-  api.define_plain<MemoryInfoGetDeviceType>([](const OrtMemoryInfo* it, OrtMemoryInfoDeviceType* out) {
-    *out = it->device().kind == DeviceKind::Cuda ? OrtMemoryInfoDeviceType_GPU : OrtMemoryInfoDeviceType_CPU;
-  });
+  api.define<MemoryInfoGetMemType>(
+      [](const OrtMemoryInfo* it, OrtMemType* out) { *out = it->memory_type; });
+  api.define<MemoryInfoGetType>(
+      [](const OrtMemoryInfo* it, OrtAllocatorType* out) { *out = it->allocator_type; });
+  api.define_plain<MemoryInfoGetDeviceType>(
+      [](const OrtMemoryInfo* it, OrtMemoryInfoDeviceType* out) {
+        *out = it->device().kind == DeviceKind::Cuda ? OrtMemoryInfoDeviceType_GPU
+                                                     : OrtMemoryInfoDeviceType_CPU;
+      });
 }
 
 void define_allocators(Table& api) {
   using enum Slot;
-  api.define<GetAllocatorWithDefaultOptions>([](OrtAllocator** out) { *out = default_allocator(); });
-  api.define<CreateAllocator>([](const OrtSession* session, const OrtMemoryInfo* memory, OrtAllocator** out) {
-    const Device device = memory->device();
-    if (device != Device::cpu() && device != session->model().device()) {
-      reject("the session runs on {}, so it has no allocator for {}",
-             to_string(session->model().device()), to_string(device));
-    }
-    *out = new Allocator(*memory);
-  });
+  api.define<GetAllocatorWithDefaultOptions>(
+      [](OrtAllocator** out) { *out = default_allocator(); });
+  api.define<CreateAllocator>(
+      [](const OrtSession* session, const OrtMemoryInfo* memory, OrtAllocator** out) {
+        const Device device = memory->device();
+        if (device != Device::cpu() && device != session->model().device()) {
+          reject("the session runs on {}, so it has no allocator for {}",
+                 to_string(session->model().device()), to_string(device));
+        }
+        *out = new Allocator(*memory);
+      });
   api.define_plain<ReleaseAllocator>([](OrtAllocator* allocator) {
     if (allocator != default_allocator()) delete static_cast<Allocator*>(allocator);
   });
-  api.define<AllocatorAlloc>([](OrtAllocator* it, size_t size, void** out) { *out = allocate_bytes(it, size); });
+  api.define<AllocatorAlloc>(
+      [](OrtAllocator* it, size_t size, void** out) { *out = allocate_bytes(it, size); });
   api.define<AllocatorFree>([](OrtAllocator* it, void* memory) { it->Free(it, memory); });
-  api.define<AllocatorGetInfo>([](const OrtAllocator* it, const OrtMemoryInfo** out) { *out = it->Info(it); });
+  api.define<AllocatorGetInfo>(
+      [](const OrtAllocator* it, const OrtMemoryInfo** out) { *out = it->Info(it); });
 }
 
 void define_arenas(Table& api) {
   using enum Slot;
-  api.define<CreateArenaCfg>([](size_t, int, int, int, OrtArenaCfg** out) { *out = new OrtArenaCfg; });
-  api.define<CreateArenaCfgV2>([](const char* const*, const size_t*, size_t, OrtArenaCfg** out) { *out = new OrtArenaCfg; });
+  api.define<CreateArenaCfg>(
+      [](size_t, int, int, int, OrtArenaCfg** out) { *out = new OrtArenaCfg; });
+  api.define<CreateArenaCfgV2>(
+      [](const char* const*, const size_t*, size_t, OrtArenaCfg** out) { *out = new OrtArenaCfg; });
   api.define_release<ReleaseArenaCfg, OrtArenaCfg>();
   api.ignore<CreateAndRegisterAllocator, OrtEnv*, const OrtMemoryInfo*, const OrtArenaCfg*>();
 }

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "ort/c_api/objects.h"
 #include "ort/c_api/table.h"
 
@@ -19,7 +21,8 @@ void define_settings(Table& api) {
   api.define<DisableProfiling>([](Options* it) { it->config.profile_prefix.reset(); });
   api.define<SetOptimizedModelFilePath>([](Options*, const char* path) {
     if (!path || !*path) return;
-    current_environment().logger(Severity::Warning, "Subito writes no optimised model; ignoring its path");
+    current_environment().logger(Severity::Warning,
+                                 "Subito writes no optimised model; ignoring its path");
   });
   api.define<SetSessionLogId>([](Options* it, const char* id) { it->log_id = id ? id : ""; });
   api.define<SetSessionLogSeverityLevel>([](Options* it, int level) {
@@ -53,15 +56,16 @@ void define_entries(Table& api) {
   api.define<HasSessionConfigEntry>([](const Options* it, const char* key, int* out) {
     *out = it->config.entries.contains(required(key, "the key")) ? 1 : 0;
   });
-  api.define<GetSessionConfigEntry>([](const Options* it, const char* key, char* out, size_t* size) {
-    const auto found = it->config.entries.find(required(key, "the key"));
-    if (found == it->config.entries.end()) reject("the options have no entry \"{}\"", key);
-    const std::string& value = found->second;
-    const size_t room = std::exchange(*size, value.size() + 1);
-    if (!out) return;
-    if (room < *size) reject("the entry \"{}\" needs {} bytes, not {}", key, *size, room);
-    out[value.copy(out, value.size())] = '\0';
-  });
+  api.define<GetSessionConfigEntry>(
+      [](const Options* it, const char* key, char* out, size_t* size) {
+        const auto found = it->config.entries.find(required(key, "the key"));
+        if (found == it->config.entries.end()) reject("the options have no entry \"{}\"", key);
+        const std::string& value = found->second;
+        const size_t room = std::exchange(*size, value.size() + 1);
+        if (!out) return;
+        if (room < *size) reject("the entry \"{}\" needs {} bytes, not {}", key, *size, room);
+        out[value.copy(out, value.size())] = '\0';
+      });
 }
 
 void define_run_options(Table& api) {
@@ -76,10 +80,14 @@ void define_run_options(Table& api) {
   });
   api.define<RunOptionsSetRunTag>([](Self* it, const char* tag) { it->tag = tag ? tag : ""; });
   api.define<RunOptionsGetRunTag>([](const Self* it, const char** out) { *out = it->tag.c_str(); });
-  api.define<RunOptionsSetRunLogSeverityLevel>([](Self* it, int level) { it->log_severity = level; });
-  api.define<RunOptionsGetRunLogSeverityLevel>([](const Self* it, int* out) { *out = it->log_severity; });
-  api.define<RunOptionsSetRunLogVerbosityLevel>([](Self* it, int level) { it->log_verbosity = level; });
-  api.define<RunOptionsGetRunLogVerbosityLevel>([](const Self* it, int* out) { *out = it->log_verbosity; });
+  api.define<RunOptionsSetRunLogSeverityLevel>(
+      [](Self* it, int level) { it->log_severity = level; });
+  api.define<RunOptionsGetRunLogSeverityLevel>(
+      [](const Self* it, int* out) { *out = it->log_severity; });
+  api.define<RunOptionsSetRunLogVerbosityLevel>(
+      [](Self* it, int level) { it->log_verbosity = level; });
+  api.define<RunOptionsGetRunLogVerbosityLevel>(
+      [](const Self* it, int* out) { *out = it->log_verbosity; });
 }
 
 }  // namespace
@@ -87,7 +95,8 @@ void define_run_options(Table& api) {
 void define_options(Table& api) {
   using enum Slot;
   api.define<CreateSessionOptions>([](Options** out) { *out = new Options; });
-  api.define<CloneSessionOptions>([](const Options* it, Options** out) { *out = new Options(*it); });
+  api.define<CloneSessionOptions>(
+      [](const Options* it, Options** out) { *out = new Options(*it); });
   api.define_release<ReleaseSessionOptions, Options>();
   define_settings(api);
   define_ignored_settings(api);

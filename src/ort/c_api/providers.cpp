@@ -23,7 +23,8 @@ std::string address_text(const void* pointer) {
 void update(Provider& provider, Strings keys, Strings values, size_t count) {
   Provider updated = provider;
   for (size_t i = 0; i < count; ++i) {
-    updated.options[required(keys[i], "an option's key")] = required(values[i], "an option's value");
+    updated.options[required(keys[i], "an option's key")] =
+        required(values[i], "an option's value");
   }
   check_options(updated);
   provider = std::move(updated);
@@ -79,7 +80,9 @@ void define_cuda(Table& api) {
         append(options, {kCudaProvider, keys});
       });
   api.define<SessionOptionsAppendExecutionProvider_CUDA_V2>(
-      [](OrtSessionOptions* options, const V2* cuda) { append(options, required(cuda, "the CUDA options")->provider); });
+      [](OrtSessionOptions* options, const V2* cuda) {
+        append(options, required(cuda, "the CUDA options")->provider);
+      });
   api.define<CreateCUDAProviderOptions>([](V2** out) { *out = new V2; });
   api.define_release<ReleaseCUDAProviderOptions, V2>();
   api.define<UpdateCUDAProviderOptions>([](V2* it, Strings keys, Strings values, size_t count) {
@@ -110,7 +113,9 @@ void define_tensorrt(Table& api) {
         append(options, {kTensorRtProvider, keys});
       });
   api.define<SessionOptionsAppendExecutionProvider_TensorRT_V2>(
-      [](OrtSessionOptions* options, const V2* tensorrt) { append(options, required(tensorrt, "the TensorRT options")->provider); });
+      [](OrtSessionOptions* options, const V2* tensorrt) {
+        append(options, required(tensorrt, "the TensorRT options")->provider);
+      });
   api.define<CreateTensorRTProviderOptions>([](V2** out) { *out = new V2; });
   api.define_release<ReleaseTensorRTProviderOptions, V2>();
   api.define<UpdateTensorRTProviderOptions>([](V2* it, Strings keys, Strings values, size_t count) {
@@ -122,9 +127,10 @@ void define_tensorrt(Table& api) {
   api.define<GetTensorRTProviderOptionsByName>([](const V2* it, const char* key, void** out) {
     *out = get_pointer(it->provider, required(key, "the key"));
   });
-  api.define<GetTensorRTProviderOptionsAsString>([](const V2* it, OrtAllocator* allocator, char** out) {
-    *out = options_text(it->provider.options, allocator);
-  });
+  api.define<GetTensorRTProviderOptionsAsString>(
+      [](const V2* it, OrtAllocator* allocator, char** out) {
+        *out = options_text(it->provider.options, allocator);
+      });
 }
 
 Provider provider_named(std::string_view name) {
@@ -134,7 +140,8 @@ Provider provider_named(std::string_view name) {
 }
 
 OrtStatus* append_device(OrtSessionOptions* options, const char* provider, int device_id) {
-  return status_of([&] { append(options, {provider, {{"device_id", std::to_string(device_id)}}}); });
+  return status_of(
+      [&] { append(options, {provider, {{"device_id", std::to_string(device_id)}}}); });
 }
 
 }  // namespace
@@ -161,15 +168,18 @@ void define_providers(Table& api) {
 
 extern "C" {
 
-SUBITO_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CPU(OrtSessionOptions* options, int /*use_arena*/) noexcept {
+SUBITO_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CPU(OrtSessionOptions* options,
+                                                                   int /*use_arena*/) noexcept {
   return status_of([&] { append(options, {kCpuProvider}); });
 }
 
-SUBITO_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CUDA(OrtSessionOptions* options, int device_id) noexcept {
+SUBITO_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_CUDA(OrtSessionOptions* options,
+                                                                    int device_id) noexcept {
   return append_device(options, kCudaProvider, device_id);
 }
 
-SUBITO_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(OrtSessionOptions* options, int device_id) noexcept {
+SUBITO_API OrtStatus* OrtSessionOptionsAppendExecutionProvider_Tensorrt(OrtSessionOptions* options,
+                                                                        int device_id) noexcept {
   return append_device(options, kTensorRtProvider, device_id);
 }
 

@@ -78,15 +78,17 @@ void define_loading(Table& api) {
   api.define<CreateSession>([](const OrtEnv*, const char* path, Options options, OrtSession** out) {
     *out = open_session(file(path), options);
   });
-  api.define<CreateSessionFromArray>([](const OrtEnv*, const void* data, size_t size, Options options, OrtSession** out) {
-    *out = open_session(bytes(data, size), options);
-  });
-  api.define<CreateSessionWithPrepackedWeightsContainer>([](const OrtEnv*, const char* path, Options options, Weights*, OrtSession** out) {
-    *out = open_session(file(path), options);
-  });
-  api.define<CreateSessionFromArrayWithPrepackedWeightsContainer>([](const OrtEnv*, const void* data, size_t size, Options options, Weights*, OrtSession** out) {
-    *out = open_session(bytes(data, size), options);
-  });
+  api.define<CreateSessionFromArray>(
+      [](const OrtEnv*, const void* data, size_t size, Options options, OrtSession** out) {
+        *out = open_session(bytes(data, size), options);
+      });
+  api.define<CreateSessionWithPrepackedWeightsContainer>(
+      [](const OrtEnv*, const char* path, Options options, Weights*, OrtSession** out) {
+        *out = open_session(file(path), options);
+      });
+  api.define<CreateSessionFromArrayWithPrepackedWeightsContainer>(
+      [](const OrtEnv*, const void* data, size_t size, Options options, Weights*,
+         OrtSession** out) { *out = open_session(bytes(data, size), options); });
   api.define<CreatePrepackedWeightsContainer>([](Weights** out) { *out = new Weights; });
   api.define_release<ReleasePrepackedWeightsContainer, Weights>();
   api.define_release<ReleaseSession, OrtSession>();
@@ -102,7 +104,8 @@ void define_running(Table& api) {
   });
   api.define<RunAsync>([](OrtSession* it, const OrtRunOptions* options, Names input_names,
                           const OrtValue* const* inputs, size_t input_count, Names output_names,
-                          size_t output_count, OrtValue** outputs, RunAsyncCallbackFn done, void* user_data) {
+                          size_t output_count, OrtValue** outputs, RunAsyncCallbackFn done,
+                          void* user_data) {
     std::optional<Request> request(std::in_place, options, input_names, inputs, input_count,
                                    output_names, std::span(outputs, output_count));
     required(done, "the callback");
@@ -127,7 +130,8 @@ void define_running(Table& api) {
 void define_binding(Table& api) {
   using enum Slot;
   using Self = OrtIoBinding;
-  api.define<CreateIoBinding>([](OrtSession* session, Self** out) { *out = new Self{session->shared}; });
+  api.define<CreateIoBinding>(
+      [](OrtSession* session, Self** out) { *out = new Self{session->shared}; });
   api.define_release<ReleaseIoBinding, Self>();
   api.define<BindInput>([](Self* it, const char* name, const OrtValue* value) {
     it->bound.bind_input(required(name, "the name"), required(value, "the value")->value);
@@ -137,7 +141,8 @@ void define_binding(Table& api) {
     it->bound.bind_output({required(name, "the name"), tensor.device(), tensor});
   });
   api.define<BindOutputToDevice>([](Self* it, const char* name, const OrtMemoryInfo* memory) {
-    it->bound.bind_output({required(name, "the name"), required(memory, "the memory info")->device()});
+    it->bound.bind_output(
+        {required(name, "the name"), required(memory, "the memory info")->device()});
   });
   api.define_plain<ClearBoundInputs>([](Self* it) { it->bound.clear_inputs(); });
   api.define_plain<ClearBoundOutputs>([](Self* it) { it->bound.clear_outputs(); });
@@ -162,11 +167,12 @@ void define_bound_outputs(Table& api) {
     }
     *names = *count == 0 ? nullptr : copy_string(joined, allocator);
   });
-  api.define<GetBoundOutputValues>([](const OrtIoBinding* it, OrtAllocator* allocator, OrtValue*** out, size_t* count) {
-    *out = allocate_array<OrtValue*>(allocator, it->bound.outputs().size());
-    *count = 0;
-    for (const Value& value : it->bound.outputs()) (*out)[(*count)++] = new OrtValue(value);
-  });
+  api.define<GetBoundOutputValues>(
+      [](const OrtIoBinding* it, OrtAllocator* allocator, OrtValue*** out, size_t* count) {
+        *out = allocate_array<OrtValue*>(allocator, it->bound.outputs().size());
+        *count = 0;
+        for (const Value& value : it->bound.outputs()) (*out)[(*count)++] = new OrtValue(value);
+      });
 }
 
 }  // namespace

@@ -59,7 +59,8 @@ void define_statuses(Table& api) {
   using enum Slot;
   api.define_plain<CreateStatus>(&make_status);
   api.define_plain<GetErrorCode>([](const OrtStatus* it) { return it ? it->code : ORT_OK; });
-  api.define_plain<GetErrorMessage>([](const OrtStatus* it) { return it ? it->message.c_str() : ""; });
+  api.define_plain<GetErrorMessage>(
+      [](const OrtStatus* it) { return it ? it->message.c_str() : ""; });
   api.define_plain<ReleaseStatus>([](OrtStatus* status) {
     if (status != out_of_memory()) delete status;
   });

@@ -7,7 +7,7 @@
 
 struct OrtTensorTypeAndShapeInfo {
   ONNXTensorElementDataType element{};
-  std::vector<int64_t> sizes{};    ///< -1 where not known.
+  std::vector<int64_t> sizes{};      ///< -1 where not known.
   std::vector<std::string> names{};  ///< Empty where an axis has none.
   bool has_shape = true;
 };
@@ -75,13 +75,16 @@ void define_tensor_info(Table& api) {
   using enum Slot;
   api.define<CreateTensorTypeAndShapeInfo>([](TensorInfo** out) { *out = new TensorInfo; });
   api.define_release<ReleaseTensorTypeAndShapeInfo, TensorInfo>();
-  api.define<SetTensorElementType>([](TensorInfo* it, ONNXTensorElementDataType element) { it->element = element; });
+  api.define<SetTensorElementType>(
+      [](TensorInfo* it, ONNXTensorElementDataType element) { it->element = element; });
   api.define<SetDimensions>([](TensorInfo* it, const int64_t* sizes, size_t rank) {
     it->sizes.assign(sizes, sizes + rank);
     it->names.resize(rank);
   });
-  api.define<GetTensorElementType>([](const TensorInfo* it, ONNXTensorElementDataType* out) { *out = it->element; });
-  api.define<GetDimensionsCount>([](const TensorInfo* it, size_t* out) { *out = it->sizes.size(); });
+  api.define<GetTensorElementType>(
+      [](const TensorInfo* it, ONNXTensorElementDataType* out) { *out = it->element; });
+  api.define<GetDimensionsCount>(
+      [](const TensorInfo* it, size_t* out) { *out = it->sizes.size(); });
   api.define<GetDimensions>([](const TensorInfo* it, int64_t* out, size_t room) {
     std::copy_n(it->sizes.begin(), std::min(room, it->sizes.size()), out);
   });
@@ -100,17 +103,21 @@ void define_tensor_info(Table& api) {
 void define_type_info(Table& api) {
   using enum Slot;
   api.define_release<ReleaseTypeInfo, OrtTypeInfo>();
-  api.define<GetOnnxTypeFromTypeInfo>([](const OrtTypeInfo* it, ONNXType* out) { *out = it->kind(); });
+  api.define<GetOnnxTypeFromTypeInfo>(
+      [](const OrtTypeInfo* it, ONNXType* out) { *out = it->kind(); });
   api.define<CastTypeInfoToTensorInfo>([](const OrtTypeInfo* it, const TensorInfo** out) {
     *out = std::get_if<TensorInfo>(&it->details);
   });
-  api.define<CastTypeInfoToSequenceTypeInfo>([](const OrtTypeInfo* it, const OrtSequenceTypeInfo** out) {
-    *out = std::get_if<OrtSequenceTypeInfo>(&it->details);
-  });
-  api.define<CastTypeInfoToOptionalTypeInfo>([](const OrtTypeInfo* it, const OrtOptionalTypeInfo** out) {
-    *out = std::get_if<OrtOptionalTypeInfo>(&it->details);
-  });
-  api.define<CastTypeInfoToMapTypeInfo>([](const OrtTypeInfo*, const OrtMapTypeInfo** out) { *out = nullptr; });
+  api.define<CastTypeInfoToSequenceTypeInfo>(
+      [](const OrtTypeInfo* it, const OrtSequenceTypeInfo** out) {
+        *out = std::get_if<OrtSequenceTypeInfo>(&it->details);
+      });
+  api.define<CastTypeInfoToOptionalTypeInfo>(
+      [](const OrtTypeInfo* it, const OrtOptionalTypeInfo** out) {
+        *out = std::get_if<OrtOptionalTypeInfo>(&it->details);
+      });
+  api.define<CastTypeInfoToMapTypeInfo>(
+      [](const OrtTypeInfo*, const OrtMapTypeInfo** out) { *out = nullptr; });
   api.define<GetSequenceElementType>([](const OrtSequenceTypeInfo* it, OrtTypeInfo** out) {
     *out = new OrtTypeInfo(*it->element);
   });
@@ -118,9 +125,12 @@ void define_type_info(Table& api) {
     *out = new OrtTypeInfo(*it->element);
   });
   api.define_release<ReleaseSequenceTypeInfo, OrtSequenceTypeInfo>();
-  api.define<GetTypeInfo>([](const OrtValue* it, OrtTypeInfo** out) { *out = new OrtTypeInfo(type_of(it->value)); });
-  api.define<GetValueType>([](const OrtValue* it, ONNXType* out) { *out = type_of(it->value).kind(); });
-  api.define<GetTensorTypeAndShape>([](const OrtValue* it, TensorInfo** out) { *out = new TensorInfo(info_of(it->tensor())); });
+  api.define<GetTypeInfo>(
+      [](const OrtValue* it, OrtTypeInfo** out) { *out = new OrtTypeInfo(type_of(it->value)); });
+  api.define<GetValueType>(
+      [](const OrtValue* it, ONNXType* out) { *out = type_of(it->value).kind(); });
+  api.define<GetTensorTypeAndShape>(
+      [](const OrtValue* it, TensorInfo** out) { *out = new TensorInfo(info_of(it->tensor())); });
 }
 
 /// The three functions that list a session's inputs, outputs or overridable inputs.
@@ -128,13 +138,14 @@ template <auto list, Slot count_slot, Slot name_slot, Slot type_slot>
 void define_listing(Table& api) {
   static constexpr auto kAt = [](const OrtSession* session, size_t index) -> const ValueInfo& {
     const std::vector<ValueInfo>& infos = (session->model().*list)();
-    if (index >= infos.size()) reject("index {} is out of range for {} values", index, infos.size());
+    if (index >= infos.size())
+      reject("index {} is out of range for {} values", index, infos.size());
     return infos[index];
   };
-  api.define<count_slot>([](const OrtSession* it, size_t* out) { *out = (it->model().*list)().size(); });
-  api.define<name_slot>([](const OrtSession* it, size_t index, OrtAllocator* allocator, char** out) {
-    *out = copy_string(kAt(it, index).name, allocator);
-  });
+  api.define<count_slot>(
+      [](const OrtSession* it, size_t* out) { *out = (it->model().*list)().size(); });
+  api.define<name_slot>([](const OrtSession* it, size_t index, OrtAllocator* allocator,
+                           char** out) { *out = copy_string(kAt(it, index).name, allocator); });
   api.define<type_slot>([](const OrtSession* it, size_t index, OrtTypeInfo** out) {
     *out = new OrtTypeInfo(type_of(kAt(it, index)));
   });
@@ -150,7 +161,8 @@ void define_metadata_text(Table& api) {
 void define_metadata(Table& api) {
   using enum Slot;
   using Self = OrtModelMetadata;
-  api.define<SessionGetModelMetadata>([](const OrtSession* it, Self** out) { *out = new Self{it->model().metadata()}; });
+  api.define<SessionGetModelMetadata>(
+      [](const OrtSession* it, Self** out) { *out = new Self{it->model().metadata()}; });
   api.define_release<ReleaseModelMetadata, Self>();
   define_metadata_text<ModelMetadataGetProducerName, &Self::producer_name>(api);
   define_metadata_text<ModelMetadataGetGraphName, &Self::graph_name>(api);
@@ -158,15 +170,18 @@ void define_metadata(Table& api) {
   define_metadata_text<ModelMetadataGetDomain, &Self::domain>(api);
   define_metadata_text<ModelMetadataGetDescription, &Self::description>(api);
   api.define<ModelMetadataGetVersion>([](const Self* it, int64_t* out) { *out = it->version; });
-  api.define<ModelMetadataLookupCustomMetadataMap>([](const Self* it, OrtAllocator* allocator, const char* key, char** out) {
-    const auto found = it->custom.find(required(key, "the key"));
-    *out = found == it->custom.end() ? nullptr : copy_string(found->second, allocator);
-  });
-  api.define<ModelMetadataGetCustomMetadataMapKeys>([](const Self* it, OrtAllocator* allocator, char*** out, int64_t* count) {
-    *out = allocate_array<char*>(allocator, it->custom.size());
-    *count = 0;
-    for (const auto& [key, value] : it->custom) (*out)[(*count)++] = copy_string(key, allocator);
-  });
+  api.define<ModelMetadataLookupCustomMetadataMap>(
+      [](const Self* it, OrtAllocator* allocator, const char* key, char** out) {
+        const auto found = it->custom.find(required(key, "the key"));
+        *out = found == it->custom.end() ? nullptr : copy_string(found->second, allocator);
+      });
+  api.define<ModelMetadataGetCustomMetadataMapKeys>(
+      [](const Self* it, OrtAllocator* allocator, char*** out, int64_t* count) {
+        *out = allocate_array<char*>(allocator, it->custom.size());
+        *count = 0;
+        for (const auto& [key, value] : it->custom)
+          (*out)[(*count)++] = copy_string(key, allocator);
+      });
 }
 
 }  // namespace
@@ -176,10 +191,13 @@ void define_types(Table& api) {
   define_tensor_info(api);
   define_type_info(api);
   define_metadata(api);
-  define_listing<&Session::inputs, SessionGetInputCount, SessionGetInputName, SessionGetInputTypeInfo>(api);
-  define_listing<&Session::outputs, SessionGetOutputCount, SessionGetOutputName, SessionGetOutputTypeInfo>(api);
+  define_listing<&Session::inputs, SessionGetInputCount, SessionGetInputName,
+                 SessionGetInputTypeInfo>(api);
+  define_listing<&Session::outputs, SessionGetOutputCount, SessionGetOutputName,
+                 SessionGetOutputTypeInfo>(api);
   define_listing<&Session::overridable_inputs, SessionGetOverridableInitializerCount,
-                 SessionGetOverridableInitializerName, SessionGetOverridableInitializerTypeInfo>(api);
+                 SessionGetOverridableInitializerName, SessionGetOverridableInitializerTypeInfo>(
+      api);
 }
 
 }  // namespace subito::ort

@@ -3,7 +3,8 @@
 #include "subito/device.h"
 
 OrtValue::OrtValue(subito::Value held) : value(std::move(held)) {
-  if (const auto* it = std::get_if<subito::Tensor>(&value)) memory = OrtMemoryInfo::of(it->device());
+  if (const auto* it = std::get_if<subito::Tensor>(&value))
+    memory = OrtMemoryInfo::of(it->device());
 }
 
 const subito::Tensor& OrtValue::tensor() const {
@@ -24,8 +25,9 @@ DType shared_type(Element element) {
       (dtype >= DType::BFloat16 && dtype <= DType::Float8E5M2FNUZ)) {
     return dtype;
   }
-  throw Error(ErrorCode::NotImplemented,
-              fmt::format("Subito's C API has no tensors of element type {}", static_cast<int>(element)));
+  throw Error(
+      ErrorCode::NotImplemented,
+      fmt::format("Subito's C API has no tensors of element type {}", static_cast<int>(element)));
 }
 
 void* data_of(const OrtValue* value) {
@@ -73,21 +75,28 @@ void define_tensors(Table& api) {
                                         Element element, OrtValue** out) {
     *out = new OrtValue(allocate_tensor(allocator, shared_type(element), {shape, shape + rank}));
   });
-  api.define<CreateTensorWithDataAsOrtValue>([](const OrtMemoryInfo* memory, void* data, size_t bytes,
-                                                const int64_t* shape, size_t rank, Element element, OrtValue** out) {
-    *out = wrap(*required(memory, "the memory info"), data, bytes, {shape, shape + rank}, element, nullptr);
+  api.define<CreateTensorWithDataAsOrtValue>([](const OrtMemoryInfo* memory, void* data,
+                                                size_t bytes, const int64_t* shape, size_t rank,
+                                                Element element, OrtValue** out) {
+    *out = wrap(*required(memory, "the memory info"), data, bytes, {shape, shape + rank}, element,
+                nullptr);
   });
-  api.define<CreateTensorWithDataAndDeleterAsOrtValue>([](OrtAllocator* deleter, void* data, size_t bytes,
-                                                const int64_t* shape, size_t rank, Element element, OrtValue** out) {
-    const OrtMemoryInfo* memory = required(deleter, "the deleter")->Info(deleter);
-    *out = wrap(*memory, data, bytes, {shape, shape + rank}, element, deleter);
+  api.define<CreateTensorWithDataAndDeleterAsOrtValue>(
+      [](OrtAllocator* deleter, void* data, size_t bytes, const int64_t* shape, size_t rank,
+         Element element, OrtValue** out) {
+        const OrtMemoryInfo* memory = required(deleter, "the deleter")->Info(deleter);
+        *out = wrap(*memory, data, bytes, {shape, shape + rank}, element, deleter);
+      });
+  api.define<IsTensor>([](const OrtValue* it, int* out) {
+    *out = std::holds_alternative<Tensor>(it->value) ? 1 : 0;
   });
-  api.define<IsTensor>([](const OrtValue* it, int* out) { *out = std::holds_alternative<Tensor>(it->value) ? 1 : 0; });
   api.define<IsSparseTensor>([](const OrtValue*, int* out) { *out = 0; });
   api.define<GetTensorMutableData>([](OrtValue* it, void** out) { *out = data_of(it); });
   api.define<GetTensorData>([](const OrtValue* it, const void** out) { *out = data_of(it); });
-  api.define<GetTensorSizeInBytes>([](const OrtValue* it, size_t* out) { *out = it->tensor().byte_size(); });
-  api.define<GetTensorMemoryInfo>([](const OrtValue* it, const OrtMemoryInfo** out) { *out = &it->memory; });
+  api.define<GetTensorSizeInBytes>(
+      [](const OrtValue* it, size_t* out) { *out = it->tensor().byte_size(); });
+  api.define<GetTensorMemoryInfo>(
+      [](const OrtValue* it, const OrtMemoryInfo** out) { *out = &it->memory; });
   api.define<TensorAt>([](OrtValue* it, const int64_t* position, size_t rank, void** out) {
     *out = address_of(it, {position, rank});
   });
@@ -99,7 +108,8 @@ std::span<std::string> strings_of(const OrtValue* value) {
 
 std::string& string_at(const OrtValue* value, size_t index) {
   const std::span<std::string> strings = strings_of(value);
-  if (index >= strings.size()) reject("index {} is out of range for {} strings", index, strings.size());
+  if (index >= strings.size())
+    reject("index {} is out of range for {} strings", index, strings.size());
   return strings[index];
 }
 
@@ -117,28 +127,34 @@ void define_strings(Table& api) {
   using enum Slot;
   api.define<FillStringTensor>([](OrtValue* it, const char* const* texts, size_t count) {
     const std::span<std::string> strings = strings_of(it);
-    if (count != strings.size()) reject("{} strings were given for a tensor of {}", count, strings.size());
+    if (count != strings.size())
+      reject("{} strings were given for a tensor of {}", count, strings.size());
     for (size_t i = 0; i < count; ++i) strings[i] = required(texts[i], "a string");
   });
   api.define<FillStringTensorElement>([](OrtValue* it, const char* text, size_t index) {
     string_at(it, index) = required(text, "the string");
   });
-  api.define<GetResizedStringTensorElementBuffer>([](OrtValue* it, size_t index, size_t length, char** out) {
-    string_at(it, index).resize(length);
-    *out = string_at(it, index).data();
-  });
-  api.define<GetStringTensorDataLength>([](const OrtValue* it, size_t* out) { *out = total_length(it); });
-  api.define<GetStringTensorContent>([](const OrtValue* it, void* out, size_t room, size_t* offsets, size_t count) {
-    const std::span<std::string> strings = strings_of(it);
-    if (count != strings.size()) reject("{} offsets were asked of {} strings", count, strings.size());
-    require_room(total_length(it), room);
-    size_t offset = 0;
-    for (const std::string& text : strings) {
-      *offsets++ = offset;
-      offset += text.copy(static_cast<char*>(out) + offset, text.size());
-    }
-  });
-  api.define<GetStringTensorElementLength>([](const OrtValue* it, size_t index, size_t* out) { *out = string_at(it, index).size(); });
+  api.define<GetResizedStringTensorElementBuffer>(
+      [](OrtValue* it, size_t index, size_t length, char** out) {
+        string_at(it, index).resize(length);
+        *out = string_at(it, index).data();
+      });
+  api.define<GetStringTensorDataLength>(
+      [](const OrtValue* it, size_t* out) { *out = total_length(it); });
+  api.define<GetStringTensorContent>(
+      [](const OrtValue* it, void* out, size_t room, size_t* offsets, size_t count) {
+        const std::span<std::string> strings = strings_of(it);
+        if (count != strings.size())
+          reject("{} offsets were asked of {} strings", count, strings.size());
+        require_room(total_length(it), room);
+        size_t offset = 0;
+        for (const std::string& text : strings) {
+          *offsets++ = offset;
+          offset += text.copy(static_cast<char*>(out) + offset, text.size());
+        }
+      });
+  api.define<GetStringTensorElementLength>(
+      [](const OrtValue* it, size_t index, size_t* out) { *out = string_at(it, index).size(); });
   api.define<GetStringTensorElement>([](const OrtValue* it, size_t room, size_t index, void* out) {
     const std::string& text = string_at(it, index);
     require_room(text.size(), room);
@@ -160,19 +176,20 @@ Tensor copied(const Tensor& tensor) {
 
 void define_sequences(Table& api) {
   using enum Slot;
-  api.define<CreateValue>([](const OrtValue* const* items, size_t count, ONNXType kind, OrtValue** out) {
-    if (kind != ONNX_TYPE_SEQUENCE) {
-      throw Error(ErrorCode::NotImplemented, "Subito's CreateValue makes sequences only");
-    }
-    Sequence sequence;
-    for (const OrtValue* item : std::span(items, count)) {
-      sequence.push_back(copied(required(item, "an element")->tensor()));
-      if (sequence.back().dtype() != sequence.front().dtype()) {
-        reject("the tensors of a sequence must have one element type");
-      }
-    }
-    *out = new OrtValue(std::move(sequence));
-  });
+  api.define<CreateValue>(
+      [](const OrtValue* const* items, size_t count, ONNXType kind, OrtValue** out) {
+        if (kind != ONNX_TYPE_SEQUENCE) {
+          throw Error(ErrorCode::NotImplemented, "Subito's CreateValue makes sequences only");
+        }
+        Sequence sequence;
+        for (const OrtValue* item : std::span(items, count)) {
+          sequence.push_back(copied(required(item, "an element")->tensor()));
+          if (sequence.back().dtype() != sequence.front().dtype()) {
+            reject("the tensors of a sequence must have one element type");
+          }
+        }
+        *out = new OrtValue(std::move(sequence));
+      });
   api.define<GetValueCount>([](const OrtValue* it, size_t* out) { *out = sequence_of(it).size(); });
   api.define<GetValue>([](const OrtValue* it, int index, OrtAllocator* allocator, OrtValue** out) {
     const Sequence& sequence = sequence_of(it);
@@ -191,7 +208,9 @@ void define_sequences(Table& api) {
 void define_values(Table& api) {
   using enum Slot;
   api.define_release<ReleaseValue, OrtValue>();
-  api.define<HasValue>([](const OrtValue* it, int* out) { *out = std::holds_alternative<std::monostate>(it->value) ? 0 : 1; });
+  api.define<HasValue>([](const OrtValue* it, int* out) {
+    *out = std::holds_alternative<std::monostate>(it->value) ? 0 : 1;
+  });
   define_tensors(api);
   define_strings(api);
   define_sequences(api);

@@ -1,0 +1,1 @@
+from . import _pybind_state, onnxruntime_inference_collection, onnxruntime_pybind11_state

@@ -1,0 +1,3 @@
+from subito import InferenceSession, IOBinding, OrtValue
+
+Session = InferenceSession

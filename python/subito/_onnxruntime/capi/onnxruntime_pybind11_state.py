@@ -1,0 +1,2 @@
+from subito import *
+from subito.errors import *
