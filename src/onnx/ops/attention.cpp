@@ -11,9 +11,9 @@ namespace subito::onnx {
 Value split_heads(Value x, int64_t heads, std::string_view what) {
   const int64_t width = x.graph().assumptions().fix(expect_rank(x, 3, what).dim(2));
   const int64_t size = expect_divisible(width, heads, "features");
-  return move_axis(
-      reshape(with_shape(x, {x.dim(0), x.dim(1), width}, what), {x.dim(0), x.dim(1), heads, size}),
-      2, 1);
+  return move_axis(reshape(expect_shape(x, {x.dim(0), x.dim(1), width}, what),
+                           {x.dim(0), x.dim(1), heads, size}),
+                   2, 1);
 }
 
 Value merge_heads(Value x) {
@@ -32,7 +32,7 @@ Value rotate_pairs(Value x, Value cos, Value sin, bool interleaved) {
   };
   const Value parts = reshape(slice(x, 3, 0, 2 * pairs),
                               joined(outer, interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
-  const Value sign = cast(2 * positions_along(x.graph(), 5, part_axis, 2) - 1, x.dtype());
+  const Value sign = cast(2 * count_along(x.graph(), 2, part_axis, 5) - 1, x.dtype());
   const Value turned = parts * per_pair(cos) + flip(parts, part_axis) * (per_pair(sin) * sign);
   const Value rotated = reshape(cast(turned, x.dtype()), joined(outer, {2 * pairs}));
   if (2 * pairs == size) return rotated;
@@ -42,7 +42,7 @@ Value rotate_pairs(Value x, Value cos, Value sin, bool interleaved) {
 Value extend_cache(Value past, Value fresh, std::string_view what) {
   Shape shape = fresh.shape();
   shape[2] = expect_rank(expect_dtype(past, fresh.dtype(), what), 4, what).dim(2);
-  return ir::concat({with_shape(past, shape, what), fresh}, 2);
+  return ir::concat({expect_shape(past, shape, what), fresh}, 2);
 }
 
 Attention::Attention(Value query, Value key, Value value, double scale)
@@ -57,16 +57,16 @@ Attention::Attention(Value query, Value key, Value value, double scale)
   expect(expect_divisible(heads, key_heads, "query heads") > 0, "the query has no heads");
 
   const Dim batch = query.dim(0);
-  const DType dtype = value.dtype() == query.dtype() ? query.dtype() : register_type(query.dtype());
-  query_ = with_shape(cast(query, dtype), {batch, heads, query.dim(2), size}, "the query");
-  key_ = with_shape(cast(key, dtype), {batch, key_heads, key.dim(2), size}, "the key");
-  value_ = with_shape(cast(value, dtype), {batch, key_heads, key.dim(2), assume.fix(value.dim(3))},
-                      "the value");
+  const DType dtype = value.dtype() == query.dtype() ? query.dtype() : working_dtype(query.dtype());
+  query_ = expect_shape(cast(query, dtype), {batch, heads, query.dim(2), size}, "the query");
+  key_ = expect_shape(cast(key, dtype), {batch, key_heads, key.dim(2), size}, "the key");
+  value_ = expect_shape(cast(value, dtype),
+                        {batch, key_heads, key.dim(2), assume.fix(value.dim(3))}, "the value");
   op_.scale = scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(size));
 }
 
 void Attention::add_bias(Value bias) {
-  if (bias.dtype() != query_.dtype()) bias = cast(bias, register_type(query_.dtype()));
+  if (bias.dtype() != query_.dtype()) bias = cast(bias, working_dtype(query_.dtype()));
   mask_ = mask_ ? *mask_ + bias : bias;
 }
 
@@ -76,10 +76,10 @@ void Attention::allow_only(Value allowed) {
 }
 
 Value Attention::query_positions() const {
-  return positions_along(query_.graph(), 4, 2, query_.dim(2));
+  return count_along(query_.graph(), query_.dim(2), 2, 4);
 }
 
-Value Attention::key_positions() const { return positions_along(key_.graph(), 4, 3, key_count()); }
+Value Attention::key_positions() const { return count_along(key_.graph(), key_count(), 3, 4); }
 
 Shape Attention::score_shape() const {
   return {query_.dim(0), query_.dim(1), query_.dim(2), key_count()};
@@ -88,13 +88,13 @@ Shape Attention::score_shape() const {
 Value Attention::for_each_query_head(Value x) const {
   const Dim sharers = floor_div(query_.dim(1), x.dim(1));
   return reshape(
-      broadcast_to(unsqueeze(as_real(x), 2), {x.dim(0), x.dim(1), sharers, x.dim(2), x.dim(3)}),
+      broadcast_to(unsqueeze(widen(x), 2), {x.dim(0), x.dim(1), sharers, x.dim(2), x.dim(3)}),
       {x.dim(0), query_.dim(1), x.dim(2), x.dim(3)});
 }
 
 Attention::Stages Attention::stages() const {
   Stages stages;
-  stages.scores = matmul(as_real(query_), move_axis(for_each_query_head(key_), 2, 3)) * op_.scale;
+  stages.scores = matmul(widen(query_), move_axis(for_each_query_head(key_), 2, 3)) * op_.scale;
   stages.capped = cap_ > 0 ? tanh(stages.scores / cap_) * cap_ : stages.scores;
   Value biased = mask_ ? stages.capped + broadcast_to(*mask_, score_shape()) : stages.capped;
   if (op_.causal_offset) {
@@ -143,8 +143,8 @@ void apply_positions(NodeImporter& node, Attention& attention, Value query, cons
   const Value key = attention.key_positions();
   Value position = attention.query_positions() + past;
   if (node.has_input(6)) {
-    const Value lengths = along_axis(with_shape(expect_integer(node.input(6), "nonpad_kv_seqlen"),
-                                                {query.dim(0)}, "nonpad_kv_seqlen"),
+    const Value lengths = along_axis(expect_shape(expect_integer(node.input(6), "nonpad_kv_seqlen"),
+                                                  {query.dim(0)}, "nonpad_kv_seqlen"),
                                      0, 4);
     position = attention.query_positions() + lengths - query.dim(2);
     attention.allow_only(node.flag("is_causal") ? key <= position : key < lengths);
@@ -198,7 +198,7 @@ Results rotary_embedding(NodeImporter& node) {
   const auto table = [&](size_t input, std::string_view what) {
     Value rows = expect_dtype(node.input(input), x.dtype(), what);
     if (node.has_input(3)) rows = take(rows, expect_integer(node.input(3), "position_ids"), 0);
-    return with_shape(rows, {expect_rank(rows, 3, what).dim(0), x.dim(2), pairs}, what);
+    return expect_shape(rows, {expect_rank(rows, 3, what).dim(0), x.dim(2), pairs}, what);
   };
   const Value y =
       rotate_pairs(x, table(1, "cos_cache"), table(2, "sin_cache"), node.flag("interleaved"));
@@ -212,22 +212,22 @@ Results tensor_scatter(NodeImporter& node) {
   Shape shape = cache.shape();
   shape[axis] = expect_rank(node.input(1), cache.rank(), "the update").dim(axis);
   const Value update =
-      with_shape(expect_dtype(node.input(1), cache.dtype(), "the update"), shape, "the update");
+      expect_shape(expect_dtype(node.input(1), cache.dtype(), "the update"), shape, "the update");
   if (!node.assume().at_most(shape[axis], cache.dim(axis))) {
     fail(ErrorCode::InvalidArgument, "the update {} is longer than the cache {}",
          describe_shape(update), describe_shape(cache));
   }
 
-  Value position = positions_along(node.graph(), cache.rank(), axis, shape[axis]);
+  Value position = count_along(node.graph(), shape[axis], axis, cache.rank());
   if (node.has_input(2)) {
     const Value starts = expect_integer(node.input(2), "write_indices");
     position =
-        position + along_axis(with_shape(starts, {shape[0]}, "write_indices"), 0, cache.rank());
+        position + along_axis(expect_shape(starts, {shape[0]}, "write_indices"), 0, cache.rank());
   }
-  if (choose<bool>(node, "mode", {{"linear", false}, {"circular", true}})) {
+  if (choice<bool>(node, "mode", {{"linear", false}, {"circular", true}})) {
     position = pointwise(Fn::Mod, {position, cache.dim(axis)});
   }
-  std::vector<int> follows = every_axis(cache.rank());
+  std::vector<int> follows = axis_range(0, cache.rank());
   follows[axis] = ir::kIndexed;
   return scatter(cache, update, {position}, {follows});
 }

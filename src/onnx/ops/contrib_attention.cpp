@@ -36,7 +36,7 @@ Value unpadded_keys(const Attention& attention, Value mask, const Dim& batch, co
       if (assume.equal(mask.dim(0), batch) || assume.equal(mask.dim(0), 3 * batch + 2)) {
         return key < per_row(0);
       }
-      mask = with_shape(mask, {2 * batch}, "a mask of ends and starts");
+      mask = expect_shape(mask, {2 * batch}, "a mask of ends and starts");
       return (key < per_row(0)) & (key >= per_row(batch));
     case 2: return unsqueeze(unsqueeze(mask, 1), 1) > 0;
     case 3: return unsqueeze(mask, 1) > 0;
@@ -110,8 +110,8 @@ Results self_attention(NodeImporter& node, Value projection, const SelfAttention
   Cache keys{heads.key, heads.key};
   Cache values{heads.value, heads.value};
   if (inputs.past) {
-    const Value past = with_shape(expect_rank(*inputs.past, 5, "the past"),
-                                  joined({2}, sizes_from(*inputs.past, 1)), "the past");
+    const Value past = expect_shape(expect_rank(*inputs.past, 5, "the past"),
+                                    joined({2}, sizes_from(*inputs.past, 1)), "the past");
     keys = append(pick(past, 0, 0), heads.key, inputs.filled);
     values = append(pick(past, 0, 1), heads.value, inputs.filled);
   }
@@ -135,7 +135,7 @@ Results quantized_attention(NodeImporter& node) {
   refuse_if(node.flag("past_present_share_buffer"), "past_present_share_buffer");
   const Value sums =
       integer_matmul(node.input(0), node.optional_input(6), node.input(1), node.optional_input(7));
-  const Value scale = cast(scalar_input(node, 3, "input_scale"), DType::Float32) *
+  const Value scale = cast(expect_single(node.input(3), "input_scale"), DType::Float32) *
                       cast(spread_parameter(node.input(4), sums, -1), DType::Float32);
   return self_attention(node, cast(cast(sums, DType::Float32) * scale, node.input(3).dtype()),
                         {node.optional_input(5), node.optional_input(8)});
@@ -146,7 +146,7 @@ Heads multi_head_inputs(NodeImporter& node) {
   const auto unpack = [&](size_t input, int64_t count, int64_t part) {
     const Value packed = expect_rank(node.input(input), 5, "a packed input");
     const Shape shape{packed.dim(0), packed.dim(1), head_count(node), count, packed.dim(4)};
-    return move_axis(pick(with_shape(packed, shape, "a packed input"), 3, part), 2, 1);
+    return move_axis(pick(expect_shape(packed, shape, "a packed input"), 3, part), 2, 1);
   };
   const auto split = [&](size_t input, std::string_view what) {
     const Value x = node.input(input);
@@ -164,8 +164,8 @@ Heads multi_head_inputs(NodeImporter& node) {
 
   const auto width = [](Value x) { return x.dim(1) * x.dim(3); };
   const Dim values_start = width(heads.query) + width(heads.key);
-  const Value bias = with_shape(cast(node.input(3), heads.query.dtype()),
-                                {values_start + width(heads.value)}, "the bias");
+  const Value bias = expect_shape(cast(node.input(3), heads.query.dtype()),
+                                  {values_start + width(heads.value)}, "the bias");
   const auto biased = [&](Value x, const Dim& start) {
     return x + reshape(slice(bias, 0, start, width(x)), {x.dim(1), 1, x.dim(3)});
   };
@@ -223,7 +223,7 @@ Results rotary_embedding(NodeImporter& node) {
 
   Value positions = expect_integer(node.input(1), "position_ids");
   if (positions.rank() < 2) {
-    positions = cast(scalar_input(node, 1, "position_ids"), DType::Int64) +
+    positions = cast(expect_single(node.input(1), "position_ids"), DType::Int64) +
                 iota(node.graph(), {1, x.dim(2)}, 1);
   }
   const Value y = rotate_at(x, expect_rank(positions, 2, "position_ids"), node.input(2),
@@ -249,7 +249,7 @@ Heads grouped_inputs(NodeImporter& node) {
 Value encode_position(NodeImporter& node, Value x, size_t norm_input, Value earlier) {
   if (node.has_input(norm_input)) {
     x = normalize(x, {3}, node.real("qk_norm_epsilon", 1e-6F), false) *
-        with_shape(cast(node.input(norm_input), x.dtype()), {x.dim(3)}, "a norm's weight");
+        expect_shape(cast(node.input(norm_input), x.dtype()), {x.dim(3)}, "a norm's weight");
   }
   if (!node.flag("do_rotary")) return x;
   const Value positions = node.has_input(9)
@@ -266,10 +266,10 @@ Value write_cache(NodeImporter& node, size_t input, Value fresh, Value earlier, 
   std::optional<Value> past = node.optional_input(input);
   if (past) {
     shape[2] = expect_rank(*past, 4, "the past").dim(2);
-    past = with_shape(expect_dtype(*past, fresh.dtype(), "the past"), shape, "the past");
+    past = expect_shape(expect_dtype(*past, fresh.dtype(), "the past"), shape, "the past");
   }
   shape[2] = past ? max(shape[2], total) : total;
-  const Value position = positions_along(node.graph(), 4, 2, shape[2]);
+  const Value position = count_along(node.graph(), shape[2], 2, 4);
   const Value added = gather(fresh, follows, {position - earlier}, shape, ir::OutOfRange::Skip);
   if (!past) return added;
   return select(position < earlier, gather(*past, follows, {position}, shape, ir::OutOfRange::Skip),

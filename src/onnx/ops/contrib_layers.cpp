@@ -49,7 +49,7 @@ Value activate(const NodeImporter& node, Value x, std::optional<float> a, std::o
 
 Results fused_conv(NodeImporter& node) {
   Value y = lower_as(node, convolution_operators(), "Conv");
-  if (node.has_input(3)) y = y + with_shape(cast(node.input(3), y.dtype()), y.shape(), "Z");
+  if (node.has_input(3)) y = y + expect_shape(cast(node.input(3), y.dtype()), y.shape(), "Z");
   const auto parameters = node.attribute("activation_params", std::vector<float>{});
   const auto parameter = [&](size_t index) {
     return index < parameters.size() ? std::optional(parameters[index]) : std::nullopt;
@@ -81,7 +81,7 @@ float epsilon(const NodeImporter& node) { return node.real("epsilon", 1e-12F); }
 
 Value scaled_norm(NodeImporter& node, Value x, Value gamma, bool center) {
   return normalize(x, {x.rank() - 1}, epsilon(node), center) *
-         with_shape(cast(gamma, x.dtype()), {x.dim(-1)}, "gamma");
+         expect_shape(cast(gamma, x.dtype()), {x.dim(-1)}, "gamma");
 }
 
 template <bool Center>
@@ -111,9 +111,9 @@ Results embed(NodeImporter& node, std::optional<Value> positions, Read parameter
       rows(2, words) + rows(3, positions ? *positions : iota(node.graph(), {words.dim(1)}, 0));
   if (node.has_input(1)) x = x + rows(4, node.input(1));
   const Value y = scaled_norm(node, x, parameter(5, node.input(5)), true) +
-                  with_shape(cast(parameter(6, node.input(6)), x.dtype()), {x.dim(2)}, "beta");
+                  expect_shape(cast(parameter(6, node.input(6)), x.dtype()), {x.dim(2)}, "beta");
 
-  const Value mask = node.has_input(7) ? with_shape(node.input(7), words.shape(), "the mask")
+  const Value mask = node.has_input(7) ? expect_shape(node.input(7), words.shape(), "the mask")
                                        : full(node.graph(), DType::Int32, words.shape(), 0);
   return {y, squeeze(sum(cast(equal(mask, 1), DType::Int32), {1}), 1), x};
 }
@@ -124,8 +124,8 @@ Results embed_layer_normalization(NodeImporter& node) {
 
 Results quantized_embed_layer_normalization(NodeImporter& node) {
   return embed(node, std::nullopt, [&](size_t input, Value codes) {
-    return dequantize(codes, scalar_input(node, input + 6, "a scale"),
-                      scalar_input(node, input + 11, "a zero point"));
+    return dequantize(codes, expect_single(node.input(input + 6), "a scale"),
+                      expect_single(node.input(input + 11), "a zero point"));
   });
 }
 

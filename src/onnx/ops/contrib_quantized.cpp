@@ -76,7 +76,7 @@ Results matmul_n_bits(NodeImporter& node) {
   const Value bytes = reshape(expect_dtype(node.input(1), DType::UInt8, "B"),
                               {columns, blocks * (block_size / 8 * bits)});
 
-  const Value block = node.has_input(4) ? with_shape(node.input(4), {depth}, "g_idx")
+  const Value block = node.has_input(4) ? expect_shape(node.input(4), {depth}, "g_idx")
                                         : iota(node.graph(), {depth}, 0) / block_size;
   const Value scales = reshape(cast(node.input(2), DType::Float32), {columns, blocks});
   const Value weights = (cast(unpack_bits(bytes, bits, depth), DType::Float32) -

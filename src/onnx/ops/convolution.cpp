@@ -41,7 +41,7 @@ Convolution read_convolution(NodeImporter& node, Value x, Value weights, bool tr
   const Value grouped =
       reshape(weights, joined({groups, per_group}, Shape(sizes.begin() + 1, sizes.end())));
   const auto window = transposed ? transposed_window : sliding_window;
-  return {with_shape(x, input, "the input"),
+  return {expect_shape(x, input, "the input"),
           transposed ? move_axis(grouped, 1, 2) : grouped,
           {window(node, sizes_from(x, 2), taps), transposed}};
 }
@@ -106,9 +106,10 @@ Results conv_integer(NodeImporter& node) { return convolve_codes(node, 2, 1, 3);
 
 Results qlinear_conv(NodeImporter& node) {
   const Value sums = add_vector(node, convolve_codes(node, 2, 3, 5), 1, 8);
-  const Value scale = scalar_input(node, 1, "x_scale") * spread_parameter(node.input(4), sums, 1) /
-                      scalar_input(node, 6, "y_scale");
-  const Value zero_point = scalar_input(node, 7, "y_zero_point");
+  const Value scale = expect_single(node.input(1), "x_scale") *
+                      spread_parameter(node.input(4), sums, 1) /
+                      expect_single(node.input(6), "y_scale");
+  const Value zero_point = expect_single(node.input(7), "y_zero_point");
   return encode_steps(cast(sums, DType::Float32) * scale, zero_point, zero_point.dtype());
 }
 
@@ -127,15 +128,15 @@ Results deform_conv(NodeImporter& node) {
   // Offsets and masks are shared by the channels of a group: [N, groups, 1, taps..., output...].
   const Shape shared = joined({batch, groups, 1}, joined(tap_counts(window), output));
   const auto per_tap = [&](size_t input, int64_t count, std::string_view what) {
-    const Value given = with_shape(expect_dtype(node.input(input), conv.x.dtype(), what),
-                                   joined({batch, groups * taps * count}, output), what);
-    return as_real(reshape(given, joined({batch, groups * taps, count}, output)));
+    const Value given = expect_shape(expect_dtype(node.input(input), conv.x.dtype(), what),
+                                     joined({batch, groups * taps * count}, output), what);
+    return widen(reshape(given, joined({batch, groups * taps, count}, output)));
   };
   const Value offsets = per_tap(2, rank, "the offsets");
   std::vector<Taps> samples;
   for (int a = 0; a < rank; ++a) {
     const Value usual = transpose(tap_positions(node.graph(), window, a),
-                                  joined(axis_range(rank, 2 * rank), every_axis(rank)));
+                                  joined(axis_range(rank, 2 * rank), axis_range(0, rank)));
     const Value offset = reshape(pick(offsets, 2, a), shared);
     const Position shift = split_position(offset);
     samples.push_back(linear_taps({usual + shift.whole, shift.fraction}));
@@ -159,9 +160,9 @@ Results col2im(NodeImporter& node) {
   const Shape taps = tap_counts(window);
   const Dim batch = columns.dim(0);
   const Dim channels = floor_div(columns.dim(1), product(taps));
-  const Value patches =
-      reshape(with_shape(columns, {batch, channels * product(taps), product(blocks)}, "the input"),
-              joined({batch, channels}, joined(taps, blocks)));
+  const Value patches = reshape(
+      expect_shape(columns, {batch, channels * product(taps), product(blocks)}, "the input"),
+      joined({batch, channels}, joined(taps, blocks)));
   for (size_t a = 0; a < image.size(); ++a) window[a].output = image[a];
   return fold(swap_window_axes(patches, static_cast<int>(image.size())), window);
 }

@@ -19,8 +19,8 @@ Value feature_map(NodeImporter& node) {
 
 Value region_table(NodeImporter& node, int64_t columns) {
   const Value table = expect_rank(expect_float(node.input(1), "rois"), 2, "rois");
-  return with_shape(cast(table, register_type(node.input(0).dtype())), {table.dim(0), columns},
-                    "rois");
+  return expect_shape(cast(table, working_dtype(node.input(0).dtype())), {table.dim(0), columns},
+                      "rois");
 }
 
 Value per_region(Value table, int64_t column) {
@@ -40,7 +40,7 @@ Value sample_regions(Value x, const Tap& image, const std::array<Taps, 2>& axes,
 }
 
 Value largest_count(Value down, Value across) {
-  const std::vector<int> all = every_axis(kRank);
+  const std::vector<int> all = axis_range(0, kRank);
   return reshape(relu(maximum(reduce(Fn::Max, down, all), reduce(Fn::Max, across, all))), {});
 }
 
@@ -56,7 +56,7 @@ struct AlignedBins {
 
 AlignedBins aligned_bins(NodeImporter& node, int axis, const Dim& count) {
   const bool half_pixel =
-      node.opset() >= 16 && choose<bool>(node, "coordinate_transformation_mode",
+      node.opset() >= 16 && choice<bool>(node, "coordinate_transformation_mode",
                                          {{"half_pixel", true}, {"output_half_pixel", false}});
   const Value corners =
       region_table(node, 4) * node.real("spatial_scale", 1) - (half_pixel ? 0.5 : 0.0);
@@ -90,19 +90,18 @@ Results roi_align(NodeImporter& node) {
   Value used = scalar(node.graph(), DType::Bool, 1);
   for (int a = 0; a < 2; ++a) {
     const auto& [start, size, count] = bins[a];
-    const Value bin =
-        cast(positions_along(node.graph(), kRank, kBinAxis + a, counts[a]), size.dtype());
+    const Value bin = cast(count_along(node.graph(), counts[a], kBinAxis + a, kRank), size.dtype());
     const Value step =
-        cast(positions_along(node.graph(), kRank, kSampleAxis + a, samples), size.dtype());
+        cast(count_along(node.graph(), samples, kSampleAxis + a, kRank), size.dtype());
     taps[a] = aligned_taps(start + bin * size + (step + 0.5) * size / count, x.dim(2 + a));
     used = used & (step < count);
   }
-  const Value indices = with_shape(expect_integer(node.input(2), "batch_indices"),
-                                   {node.input(1).dim(0)}, "batch_indices");
+  const Value indices = expect_shape(expect_integer(node.input(2), "batch_indices"),
+                                     {node.input(1).dim(0)}, "batch_indices");
   const Tap image = image_of_region(x, indices);
   const std::vector sample_axes{kSampleAxis, kSampleAxis + 1};
   const Value count = relu(bins[0].samples) * relu(bins[1].samples);
-  if (choose<bool>(node, "mode", {{"avg", true}, {"max", false}})) {
+  if (choice<bool>(node, "mode", {{"avg", true}, {"max", false}})) {
     const Value values = select(used, sample_regions(x, image, taps, counts, samples), 0);
     return drop_sample_axes(sum(values, sample_axes) / maximum(count, 1), x.dtype());
   }
@@ -130,8 +129,7 @@ Results max_roi_pool(NodeImporter& node) {
   for (int a = 0; a < 2; ++a) {
     const Value start = per_region(corners, 2 - a);
     const Value size = maximum(per_region(corners, 4 - a) - start + 1, 1) / counts[a];
-    const Value bin =
-        cast(positions_along(node.graph(), kRank, kBinAxis + a, counts[a]), size.dtype());
+    const Value bin = cast(count_along(node.graph(), counts[a], kBinAxis + a, kRank), size.dtype());
     const auto edge = [&](Value at) {
       return clamp(cast(start + at, DType::Int64), 0, x.dim(2 + a));
     };
@@ -143,7 +141,7 @@ Results max_roi_pool(NodeImporter& node) {
   // A bin with fewer elements than that reads its last one again.
   std::array<Taps, 2> taps;
   for (int a = 0; a < 2; ++a) {
-    const Value step = positions_along(node.graph(), kRank, kSampleAxis + a, samples);
+    const Value step = count_along(node.graph(), samples, kSampleAxis + a, kRank);
     taps[a] = {{first[a] + minimum(step, length[a] - 1)}};
   }
   const Tap image = image_of_region(x, cast(pick(table, 1, 0), DType::Int64));
@@ -182,9 +180,9 @@ Results non_max_suppression(NodeImporter& node) {
   const Value scores = expect_rank(cast(node.input(1), DType::Float32), 3, "the scores");
   const Shape& shape = scores.shape();
   const Value boxes =
-      with_shape(cast(node.input(0), DType::Float32), {shape[0], shape[2], 4}, "the boxes");
+      expect_shape(cast(node.input(0), DType::Float32), {shape[0], shape[2], 4}, "the boxes");
   const auto setting = [&](size_t input, DType dtype, std::string_view what) {
-    return is_given(node, input) ? cast(scalar_input(node, input, what), dtype)
+    return is_given(node, input) ? cast(expect_single(node.input(input), what), dtype)
                                  : scalar(node.graph(), dtype, 0);
   };
 

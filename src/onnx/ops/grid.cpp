@@ -12,7 +12,7 @@ enum class Padding { Zeros, Border, Reflection };
 constexpr double kFarAway = 0x1p50;
 
 Taps taps_around(const NodeImporter& node, Value position) {
-  const Mode mode = choose<Mode>(node, "mode",
+  const Mode mode = choice<Mode>(node, "mode",
                                  {{"linear", Mode::Linear},
                                   {"bilinear", Mode::Linear},
                                   {"nearest", Mode::Nearest},
@@ -24,7 +24,7 @@ Taps taps_around(const NodeImporter& node, Value position) {
 }
 
 Value bring_inside(const NodeImporter& node, Value index, const Dim& size) {
-  const auto padding = choose<Padding>(node, "padding_mode",
+  const auto padding = choice<Padding>(node, "padding_mode",
                                        {{"zeros", Padding::Zeros},
                                         {"border", Padding::Border},
                                         {"reflection", Padding::Reflection}});
@@ -42,9 +42,9 @@ Results grid_sample(NodeImporter& node) {
   const int rank = x.rank() - 2;
   const Value given = expect_rank(expect_float(node.input(1), "the grid"), x.rank(), "the grid");
   const Shape output(given.shape().begin() + 1, given.shape().end() - 1);
-  const DType dtype = given.dtype() == DType::Float64 ? DType::Float64 : blending_dtype(x.dtype());
+  const DType dtype = given.dtype() == DType::Float64 ? DType::Float64 : working_dtype(x.dtype());
   const Value grid =
-      with_shape(cast(given, dtype), joined({x.dim(0)}, joined(output, {rank})), "the grid");
+      expect_shape(cast(given, dtype), joined({x.dim(0)}, joined(output, {rank})), "the grid");
 
   std::vector<Taps> axes;
   for (int a = 0; a < rank; ++a) {
@@ -67,12 +67,12 @@ Results affine_grid(NodeImporter& node) {
          sizes.size());
   const int rank = static_cast<int>(sizes.size()) - 2;
   const Value given = expect_float(node.input(0), "theta");
-  const Value theta = reshape(with_shape(as_real(given), {sizes[0], rank, rank + 1}, "theta"),
+  const Value theta = reshape(expect_shape(widen(given), {sizes[0], rank, rank + 1}, "theta"),
                               joined({sizes[0]}, joined(Shape(rank, 1), {rank, rank + 1})));
   Value grid = pick(theta, -1, rank);
   for (int a = 0; a < rank; ++a) {
     const Dim size = sizes[2 + a];
-    const Value steps = 2 * positions_along(node.graph(), rank + 2, 1 + a, size) + (1 - size);
+    const Value steps = 2 * count_along(node.graph(), size, 1 + a, rank + 2) + (1 - size);
     const Dim extent = node.flag("align_corners") ? max(size - 1, 1) : size;
     grid = grid + pick(theta, -1, rank - 1 - a) * (cast(steps, theta.dtype()) / extent);
   }

@@ -26,11 +26,6 @@ Value blend(Value x, const std::vector<int>& follows, std::span<const Taps> axes
 
 }  // namespace
 
-DType blending_dtype(DType dtype) {
-  const bool wide = dtype == DType::Float64 || (is_integer(dtype) && bit_width(dtype) > 16);
-  return wide ? DType::Float64 : DType::Float32;
-}
-
 Position split_position(Value position) {
   const Value whole = floor(position);
   return {cast(whole, DType::Int64), position - whole};

@@ -9,9 +9,6 @@
 
 namespace subito::onnx {
 
-/// The float type in which elements of `dtype` are blended without losing digits.
-DType blending_dtype(DType dtype);
-
 /// A place on an axis: an int64, plus a float in [0, 1).
 struct Position {
   Value whole;

@@ -25,14 +25,14 @@ constexpr int kChunkAxis = 3;
 
 Value times(Value a, Value b) { return matmul(a, b, {.exact = true}); }
 Value transposed(Value x) { return move_axis(x, -1, -2); }
-Value rows(Value x) { return positions_along(x.graph(), kRank, kRank - 2, x.dim(-2)); }
-Value columns(Value x) { return positions_along(x.graph(), kRank, kRank - 1, x.dim(-1)); }
+Value rows(Value x) { return count_along(x.graph(), x.dim(-2), kRank - 2, kRank); }
+Value columns(Value x) { return count_along(x.graph(), x.dim(-1), kRank - 1, kRank); }
 
 // From [B, heads, T, D]. The zeros that fill the last chunk leave the state as it is.
 Value into_chunks(Value x, const Dim& key_heads) {
   const Dim chunks = ceil_div(x.dim(2), kChunk);
   const Dim length = min(max(x.dim(2), 1), kChunk);
-  const Value padded = pad(as_real(x), {0, 0, 0, 0}, {0, 0, chunks * length - x.dim(2), 0});
+  const Value padded = pad(widen(x), {0, 0, 0, 0}, {0, 0, chunks * length - x.dim(2), 0});
   return reshape(padded,
                  {x.dim(0), key_heads, floor_div(x.dim(1), key_heads), chunks, length, x.dim(3)});
 }
@@ -94,7 +94,7 @@ struct Tokens {
 };
 
 Tokens read_tokens(NodeImporter& node) {
-  const auto [gated, delta] = choose<std::pair<bool, bool>>(node, "update_rule",
+  const auto [gated, delta] = choice<std::pair<bool, bool>>(node, "update_rule",
                                                             {{"gated_delta", {true, true}},
                                                              {"linear", {false, false}},
                                                              {"gated", {true, false}},
@@ -110,8 +110,8 @@ Tokens read_tokens(NodeImporter& node) {
   expect(query.dim(1) != 0 && query.dim(3) != 0, "the query has no features");
 
   const auto read = [&](size_t input, const Dim& width, std::string_view what) {
-    const Value x = with_shape(cast(node.input(input), query.dtype()),
-                               {query.dim(0), query.dim(2), width}, what);
+    const Value x = expect_shape(cast(node.input(input), query.dtype()),
+                                 {query.dim(0), query.dim(2), width}, what);
     const Dim full_width = width == 1 ? heads : width;
     return into_chunks(split_heads(broadcast_to(x, {x.dim(0), x.dim(1), full_width}), heads, what),
                        heads);
@@ -135,7 +135,7 @@ Tokens read_tokens(NodeImporter& node) {
 Results linear_attention(NodeImporter& node) {
   const auto [query, key, value, decay, rate] = read_tokens(node);
   const Shape state_shape{key.dim(0), key.dim(1), key.dim(-1), value.dim(-1)};
-  const Value past = node.has_input(3) ? with_shape(node.input(3), state_shape, "past_state")
+  const Value past = node.has_input(3) ? expect_shape(node.input(3), state_shape, "past_state")
                                        : full(node.graph(), node.input(0).dtype(), state_shape, 0);
 
   // Each token writes `fresh - recall @ state`, where `state` is the one before its chunk.
@@ -148,7 +148,7 @@ Results linear_attention(NodeImporter& node) {
   }
   const Value total_decay = slice(decay, -2, decay.dim(-2) - 1, 1);
   const Value writer = transposed(key * exp(total_decay - decay));
-  const Value feature = positions_along(node.graph(), kRank, kRank - 1, key.dim(-1));
+  const Value feature = count_along(node.graph(), key.dim(-1), kRank - 1, kRank);
   Value factor = select(equal(feature, transposed(feature)), exp(total_decay), 0);
   if (recall) factor = factor - times(writer, *recall);
 
@@ -173,18 +173,18 @@ Results causal_conv_with_state(NodeImporter& node) {
   const int64_t channels = node.assume().fix(given.dim(1));
   const int64_t taps = node.assume().fix(node.input(1).dim(-1));
   expect(channels > 0 && taps > 0, "the weights must not be empty");
-  const Value x = with_shape(given, {given.dim(0), channels, given.dim(2)}, "the input");
-  const Value weights = with_shape(expect_dtype(node.input(1), x.dtype(), "the weights"),
-                                   {channels, 1, taps}, "the weights");
+  const Value x = expect_shape(given, {given.dim(0), channels, given.dim(2)}, "the input");
+  const Value weights = expect_shape(expect_dtype(node.input(1), x.dtype(), "the weights"),
+                                     {channels, 1, taps}, "the weights");
   const Shape state{x.dim(0), channels, taps - 1};
-  const Value past = node.has_input(3) ? with_shape(node.input(3), state, "past_state")
+  const Value past = node.has_input(3) ? expect_shape(node.input(3), state, "past_state")
                                        : full(node.graph(), x.dtype(), state, 0);
   const Value history = ir::concat({expect_dtype(past, x.dtype(), "past_state"), x}, 2);
 
   Value y = node.graph().add(ir::Conv{{{.taps = taps, .output = x.dim(2)}}},
                              {history, unsqueeze(weights, 1)});
   y = add_vector(node, y, 1, 2);
-  if (choose<bool>(node, "activation", {{"none", false}, {"silu", true}, {"swish", true}})) {
+  if (choice<bool>(node, "activation", {{"none", false}, {"silu", true}, {"swish", true}})) {
     y = y * sigmoid(y);
   }
   return {y, slice(history, 2, x.dim(2), taps - 1)};

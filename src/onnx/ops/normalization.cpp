@@ -24,12 +24,12 @@ Value channel_affine(NodeImporter& node, Value x) {
 Results batch_normalization(NodeImporter& node) {
   const Value given = float_input(node, 1);
   const Value x = given.rank() == 1 ? unsqueeze(given, 1) : given;
-  const DType dtype = register_type(x.dtype());
+  const DType dtype = working_dtype(x.dtype());
   // Before opset 9, `spatial = 0` gives each element of a sample statistics of its own.
   const bool spatial = node.flag("spatial", true);
   const auto parameter = [&](size_t input, std::string_view what) {
     const Value value = cast(expect_float(node.input(input), what), dtype);
-    return spatial ? per_channel(value, x, what) : with_shape(value, sizes_from(x, 1), what);
+    return spatial ? per_channel(value, x, what) : expect_shape(value, sizes_from(x, 1), what);
   };
   const auto normalized = [&](Value center, Value spread) {
     const Value factor = parameter(1, "the scale") / sqrt(spread + epsilon(node));
@@ -42,8 +42,8 @@ Results batch_normalization(NodeImporter& node) {
   if (!training) return normalized(running_mean, running_variance);
 
   const std::vector<int> axes = joined({0}, axis_range(2, spatial ? x.rank() : 2));
-  const Value batch_mean = mean(as_real(x), axes);
-  const Value batch_variance = variance(as_real(x), batch_mean, axes);
+  const Value batch_mean = mean(widen(x), axes);
+  const Value batch_variance = variance(widen(x), batch_mean, axes);
   const double momentum = node.real("momentum", 0.9F);
   const auto statistic = [&](Value value) {
     return reshape(cast(value, node.input(3).dtype()), node.input(3).shape());
@@ -96,9 +96,9 @@ Results layer_normalization(NodeImporter& node) {
   if (node.has_input(2)) y = y + layer_parameter(node, 2, y, axes);
   if (node.output_count() == 1) return y;
 
-  const Value center = mean(as_real(x), axes);
+  const Value center = mean(widen(x), axes);
   return {y, stashed(node, center),
-          stashed(node, 1 / sqrt(variance(as_real(x), center, axes) + epsilon(node)))};
+          stashed(node, 1 / sqrt(variance(widen(x), center, axes) + epsilon(node)))};
 }
 
 Results rms_normalization(NodeImporter& node) {
@@ -107,11 +107,11 @@ Results rms_normalization(NodeImporter& node) {
   Value y = cast(normalize(x, axes, epsilon(node), false), node.input(1).dtype());
   y = y * layer_parameter(node, 1, y, axes);
   if (node.output_count() == 1) return y;
-  return {y, stashed(node, 1 / sqrt(mean(as_real(x) * as_real(x), axes) + epsilon(node)))};
+  return {y, stashed(node, 1 / sqrt(mean(widen(x) * widen(x), axes) + epsilon(node)))};
 }
 
 Results lp_normalization(NodeImporter& node) {
-  const Value x = as_real(float_input(node, 1));
+  const Value x = widen(float_input(node, 1));
   const std::vector axes{ir::normalize_axis(node.integer("axis", -1), x.rank())};
   const int64_t p = node.integer("p", 2);
   expect(p == 1 || p == 2, "p must be 1 or 2, not {}", p);
@@ -120,14 +120,14 @@ Results lp_normalization(NodeImporter& node) {
 }
 
 Results mean_variance_normalization(NodeImporter& node) {
-  const Value x = as_real(float_input(node, 1));
+  const Value x = widen(float_input(node, 1));
   const auto axes = axis_set(node.attribute("axes", std::vector<int64_t>{0, 2, 3}), x.rank());
   const Value center = mean(x, axes);
   return cast((x - center) / (sqrt(variance(x, center, axes)) + 1e-9), node.input(0).dtype());
 }
 
 Results local_response_normalization(NodeImporter& node) {
-  const Value x = as_real(float_input(node, 2));
+  const Value x = widen(float_input(node, 2));
   const auto size = node.attribute<int64_t>("size");
   expect(size > 0, "size must be positive, not {}", size);
   const Value channels = node.graph().add(ir::Index{{x.dim(1), size}, -((size - 1) / 2), {1, 1}});

@@ -1,4 +1,4 @@
-#include "onnx/ops/layers.h"
+#include "onnx/ops/arrays.h"
 #include "onnx/ops/neural.h"
 #include "onnx/ops/window.h"
 
@@ -39,7 +39,7 @@ Value taps_inside(Value x, const Window& window, bool with_pads) {
 
 Value pool(Value x, Kind kind, const Window& window) {
   if (window.size() <= kMaxCoreWindowRank) return x.graph().add(ir::Pool{kind, window}, {x});
-  const Value patches = as_real(unfold(x, window));
+  const Value patches = widen(unfold(x, window));
   const Value inside = taps_inside(x, window, kind == Kind::AverageWithPads);
   const std::vector<int> axes = tap_axes(patches, window);
   const Value pooled =
@@ -51,7 +51,7 @@ Value pool(Value x, Kind kind, const Window& window) {
 
 // Where each window's first largest element lies in its channel, whose axes have these strides.
 Value first_maximum(Value x, const Window& window, const Shape& strides) {
-  const Value values = maximum(as_real(unfold(x, window)), std::numeric_limits<float>::lowest());
+  const Value values = maximum(widen(unfold(x, window)), std::numeric_limits<float>::lowest());
   const Value patches = select(taps_inside(x, window, false), values, -kInfinity);
   const Shape taps = tap_counts(window);
   const Value rows = reshape(patches, joined(sizes_between(patches, 0, x.rank()), {product(taps)}));
@@ -61,7 +61,7 @@ Value first_maximum(Value x, const Window& window, const Shape& strides) {
   Value position = size_value(x.graph(), 0);
   for (int a = 0; a < std::ssize(window); ++a) {
     const ir::WindowAxis& axis = window[a];
-    const Value output = positions_along(x.graph(), x.rank(), 2 + a, axis.output);
+    const Value output = count_along(x.graph(), axis.output, 2 + a, x.rank());
     const Value tap = pointwise(Fn::Rem, {best / tap_strides[a], axis.taps});
     position =
         position + (output * axis.stride + tap * axis.dilation - axis.pad_before) * strides[a];
@@ -86,8 +86,8 @@ Results max_pool(NodeImporter& node) {
   const Shape image = sizes_from(x, 2);
   const Shape strides =
       node.flag("storage_order") ? column_major_strides(image) : dense_strides(image);
-  const Value channel = positions_along(node.graph(), x.rank(), 0, x.dim(0)) * x.dim(1) +
-                        positions_along(node.graph(), x.rank(), 1, x.dim(1));
+  const Value channel = count_along(node.graph(), x.dim(0), 0, x.rank()) * x.dim(1) +
+                        count_along(node.graph(), x.dim(1), 1, x.rank());
   return {y, channel * product(image) + first_maximum(x, window, strides)};
 }
 
@@ -100,7 +100,7 @@ Results average_pool(NodeImporter& node) {
 Value lp_norm(NodeImporter& node, Value x, const std::vector<int>& axes) {
   const int64_t p = node.integer("p", 2);
   expect(p > 0, "p must be positive, not {}", p);
-  const Value total = sum(pow(abs(as_real(x)), p), axes);
+  const Value total = sum(pow(abs(widen(x)), p), axes);
   return cast(pow(total, 1 / static_cast<double>(p)), x.dtype());
 }
 
@@ -142,7 +142,7 @@ Shape unpooled_shape(NodeImporter& node, Value x) {
 Results max_unpool(NodeImporter& node) {
   const Value x = image_input(node);
   const Value indices =
-      with_shape(expect_integer(node.input(1), "the indices"), x.shape(), "the indices");
+      expect_shape(expect_integer(node.input(1), "the indices"), x.shape(), "the indices");
   const Shape shape = unpooled_shape(node, x);
   const Value zeros = full(node.graph(), x.dtype(), {product(shape)}, 0);
   return reshape(scatter(zeros, x, {indices}, {{ir::kIndexed}}), shape);

@@ -51,7 +51,7 @@ std::vector<Activation> named_activations(const NodeImporter& node) {
 }
 
 std::vector<Cell> read_cells(const NodeImporter& node, Cell::Kind kind) {
-  const auto reversed = choose<std::vector<bool>>(
+  const auto reversed = choice<std::vector<bool>>(
       node, "direction",
       {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
   const std::vector<Activation> activations = named_activations(node);
@@ -90,7 +90,7 @@ Results run_cells(NodeImporter& node, Cell::Kind kind, Value input_weights, Valu
   const bool batch_first = node.flag("layout");
   const auto swap_if_batch_first = [&](Value v) { return batch_first ? move_axis(v, 0, 1) : v; };
   const Value x = swap_if_batch_first(expect_rank(expect_float(node.input(0), "X"), 3, "X"));
-  const DType dtype = register_type(x.dtype());
+  const DType dtype = working_dtype(x.dtype());
   const std::vector<Cell> cells = read_cells(node, kind);
   const Dim steps = x.dim(0);
   const Dim batch = x.dim(1);
@@ -99,11 +99,11 @@ Results run_cells(NodeImporter& node, Cell::Kind kind, Value input_weights, Valu
   const Dim width = hidden * cells.front().gates();
   const Dim features = node.assume().fix(x.dim(2));
   const Value w =
-      with_shape(expect_dtype(input_weights, x.dtype(), "W"), {directions, width, features}, "W");
-  const Value r = with_shape(cast(state_weights, dtype), {directions, width, hidden}, "R");
+      expect_shape(expect_dtype(input_weights, x.dtype(), "W"), {directions, width, features}, "W");
+  const Value r = expect_shape(cast(state_weights, dtype), {directions, width, hidden}, "R");
 
   const auto or_zeros = [&](size_t input, const Shape& shape, std::string_view what) {
-    return node.has_input(input) ? with_shape(cast(node.input(input), dtype), shape, what)
+    return node.has_input(input) ? expect_shape(cast(node.input(input), dtype), shape, what)
                                  : full(graph, dtype, shape, 0);
   };
   const auto initial = [&](size_t input, std::string_view what) {
@@ -116,7 +116,7 @@ Results run_cells(NodeImporter& node, Cell::Kind kind, Value input_weights, Valu
                    reshape(or_zeros(7, {directions, 3 * hidden}, "P"), {directions, 3, hidden}));
   const Value lengths =
       node.has_input(4)
-          ? with_shape(expect_integer(node.input(4), "sequence_lens"), {batch}, "sequence_lens")
+          ? expect_shape(expect_integer(node.input(4), "sequence_lens"), {batch}, "sequence_lens")
           : broadcast_to(size_value(graph, steps), {batch});
 
   const Value projection = matmul(x, move_axis(reshape(w, {directions * width, features}), 0, 1));

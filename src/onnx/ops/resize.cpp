@@ -89,7 +89,7 @@ void apply_size(ir::Assumptions& assume, ResizedAxis& axis, const Dim& size) {
 
 // Gives all the axes the smallest or the largest of their scales.
 void keep_aspect_ratio(NodeImporter& node, std::vector<ResizedAxis>& axes) {
-  const int sign = choose<int>(node, "keep_aspect_ratio_policy",
+  const int sign = choice<int>(node, "keep_aspect_ratio_policy",
                                {{"stretch", 0}, {"not_larger", -1}, {"not_smaller", 1}});
   if (sign == 0 || axes.empty()) return;
   Ratio common = axes.front().scale;
@@ -107,7 +107,7 @@ void keep_aspect_ratio(NodeImporter& node, std::vector<ResizedAxis>& axes) {
 
 std::vector<ResizedAxis> named_axes(const NodeImporter& node, Value x) {
   std::vector<int> axes = distinct_axes(node.attribute("axes", std::vector<int64_t>{}), x.rank());
-  if (axes.empty()) axes = every_axis(x.rank());
+  if (axes.empty()) axes = axis_range(0, x.rank());
   std::vector<ResizedAxis> result;
   for (const int axis : axes) result.push_back({axis, x.dim(axis), x.dim(axis)});
   return result;
@@ -125,7 +125,7 @@ std::vector<ResizedAxis> sized_axes(NodeImporter& node, Value x) {
     expect(is_given(node, 2) != is_given(node, 3), "exactly one of scales and sizes must be given");
   }
   if (is_given(node, 3)) {
-    const Shape sizes = node.dims(with_shape(node.input(3), {std::ssize(axes)}, "sizes"));
+    const Shape sizes = node.dims(expect_shape(node.input(3), {std::ssize(axes)}, "sizes"));
     for (size_t i = 0; i < axes.size(); ++i) apply_size(node.assume(), axes[i], sizes[i]);
     keep_aspect_ratio(node, axes);
     return axes;
@@ -150,7 +150,7 @@ std::vector<ResizedAxis> resized_axes(NodeImporter& node, Value x, Transform tra
     const auto& [p, q] = axis.scale;
     bool same = axis.axis == 0 && x.rank() > 2 ? node.assume().equal(p, q) : p == q;
     if (transform == Transform::Crop) {
-      const Value roi = with_shape(expect_float(node.input(1), "roi"), {2 * count}, "roi");
+      const Value roi = expect_shape(expect_float(node.input(1), "roi"), {2 * count}, "roi");
       axis.region = cast(slice(roi, 0, i, 2, count), DType::Float64);
       const std::optional<Tensor> known = node.if_constant(axis.region);
       same = same && known && to_doubles(*known) == std::vector{0.0, 1.0};
@@ -168,7 +168,7 @@ Sources crop_sources(const ResizedAxis& axis, int rank) {
   ir::Graph& graph = axis.region.graph();
   const Value start = pick(axis.region, 0, 0);
   const Value end = pick(axis.region, 0, 1);
-  const Value step = cast(positions_along(graph, rank, axis.axis, axis.output), DType::Float64);
+  const Value step = cast(count_along(graph, axis.output, axis.axis, rank), DType::Float64);
   const Value along = select(size_value(graph, axis.output) > 1, step / (axis.output - 1), 0.5);
   const Value position = (start + along * (end - start)) * (axis.input - 1);
   return {cast(round(position * kGrid), DType::Int64), kGrid};
@@ -207,7 +207,7 @@ Rounding nearest_rounding(NodeImporter& node, const ResizedAxis& axis) {
     const bool shrinks = node.assume().less(axis.scale.numerator, axis.scale.denominator);
     return shrinks ? Rounding::Ceil : Rounding::Floor;
   }
-  return choose<Rounding>(node, "nearest_mode",
+  return choice<Rounding>(node, "nearest_mode",
                           {{"round_prefer_floor", Rounding::HalfDown},
                            {"round_prefer_ceil", Rounding::HalfUp},
                            {"floor", Rounding::Floor},
@@ -237,7 +237,7 @@ Taps axis_taps(NodeImporter& node, Mode mode, const ResizedAxis& axis, const Sou
   if (mode == Mode::Nearest) {
     taps = {{nearest_index(sources, nearest_rounding(node, axis))}};
   } else {
-    const Position position = split(sources, blending_dtype(node.input(0).dtype()));
+    const Position position = split(sources, working_dtype(node.input(0).dtype()));
     taps = mode == Mode::Linear ? linear_taps(position)
                                 : cubic_taps(position, cubic_coefficient(node));
   }
@@ -254,7 +254,7 @@ Taps axis_taps(NodeImporter& node, Mode mode, const ResizedAxis& axis, const Sou
 // One pass over x, for several axes at once.
 Value resample(NodeImporter& node, Value x, Mode mode, Transform transform,
                std::span<const ResizedAxis> axes) {
-  std::vector<int> follows = every_axis(x.rank());
+  std::vector<int> follows = axis_range(0, x.rank());
   Shape shape = x.shape();
   std::vector<Taps> taps;
   for (const ResizedAxis& axis : axes) {
@@ -268,7 +268,7 @@ Value resample(NodeImporter& node, Value x, Mode mode, Transform transform,
 // The filter widens as the axis shrinks, so its taps lie along an axis of their own.
 Value resample_antialiased(NodeImporter& node, Value x, Mode mode, Transform transform,
                            const ResizedAxis& axis) {
-  const DType dtype = blending_dtype(x.dtype());
+  const DType dtype = working_dtype(x.dtype());
   const Dim p = max(axis.scale.numerator, 1);
   const Dim q = max(axis.scale.denominator, p);
   const Dim radius = ceil_div(q * (mode == Mode::Linear ? 1 : 2), p);
@@ -296,7 +296,7 @@ Value narrow(Value y, DType dtype) {
 
 Transform read_transform(const NodeImporter& node) {
   if (node.opset() < 11) return Transform::Asymmetric;
-  return choose<Transform>(node, "coordinate_transformation_mode",
+  return choice<Transform>(node, "coordinate_transformation_mode",
                            {{"half_pixel", Transform::HalfPixel},
                             {"half_pixel_symmetric", Transform::HalfPixelSymmetric},
                             {"pytorch_half_pixel", Transform::PytorchHalfPixel},
@@ -308,7 +308,7 @@ Transform read_transform(const NodeImporter& node) {
 
 Results resize(NodeImporter& node) {
   const Value x = node.input(0);
-  const Mode mode = choose<Mode>(node, "mode",
+  const Mode mode = choice<Mode>(node, "mode",
                                  {{"nearest", Mode::Nearest},
                                   {"linear", Mode::Linear},
                                   {"bilinear", Mode::Linear},

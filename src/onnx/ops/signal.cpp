@@ -33,7 +33,7 @@ Value complex_product(Value z, Value w) {
 }
 
 Value outer_product(ir::Graph& graph, const Dim& rows, const Dim& columns) {
-  return positions_along(graph, 2, 0, rows) * positions_along(graph, 2, 1, columns);
+  return count_along(graph, rows, 0, 2) * count_along(graph, columns, 1, 2);
 }
 
 // The first `bins` of `sum(z[j] * exp(sign * 2 pi i * j * k / length))`.
@@ -81,13 +81,13 @@ Value transform(Value z, const Dim& length, const Dim& bins, int sign) {
 }
 
 Value read_signal(Value given) {
-  const Value z = as_real(expect_min_rank(expect_float(given, "the signal"), 2, "the signal"));
+  const Value z = widen(expect_min_rank(expect_float(given, "the signal"), 2, "the signal"));
   const int64_t parts = z.graph().assumptions().fix(z.dim(-1));
   if (parts != 1 && parts != 2) {
     fail(ErrorCode::InvalidArgument, "the signal's last axis must have size 1 or 2, but it is {}",
          describe_shape(z));
   }
-  return with_shape(z, with_signal(z, {z.dim(-2), parts}), "the signal");
+  return expect_shape(z, with_signal(z, {z.dim(-2), parts}), "the signal");
 }
 
 Dim at_least(NodeImporter& node, const Dim& size, int64_t least, std::string_view what) {
@@ -103,7 +103,7 @@ Dim size_input(NodeImporter& node, size_t input, int64_t least, std::string_view
 }
 
 int transformed_axis(NodeImporter& node, int rank) {
-  const int64_t given = node.has_input(2) ? node.ints(scalar_input(node, 2, "axis")).front()
+  const int64_t given = node.has_input(2) ? node.ints(expect_single(node.input(2), "axis")).front()
                                           : node.integer("axis", node.opset() < 20 ? 1 : -2);
   const int axis = ir::normalize_axis(given, rank);
   expect(axis != rank - 1, "the last axis holds the parts of a number and cannot be transformed");
@@ -112,7 +112,7 @@ int transformed_axis(NodeImporter& node, int rank) {
 
 // Each bin also stands for its mirror image, except the two that are their own.
 Value real_inverse_transform(Value z, const Dim& length) {
-  const Value bin = positions_along(z.graph(), 2, 0, z.dim(-2));
+  const Value bin = count_along(z.graph(), z.dim(-2), 0, 2);
   const Value both_sides = select(equal(bin, 0) | equal(2 * bin, length), z, 2 * z);
   return slice(transform(both_sides, length, length, 1), -1, 0, 1);
 }
@@ -148,7 +148,7 @@ Results stft(NodeImporter& node) {
                               hop);
   Value frames = view(z, {{0, 0, 0}, {{z.dim(0), 0}, {count, 1, hop}, {length, 1}, {z.dim(2), 2}}});
   if (node.has_input(2)) {
-    const Value window = with_shape(cast(node.input(2), z.dtype()), {length}, "the window");
+    const Value window = expect_shape(cast(node.input(2), z.dtype()), {length}, "the window");
     frames = frames * unsqueeze(window, 1);
   }
   const Dim bins = node.flag("onesided", true) ? floor_div(length, 2) + 1 : length;
@@ -175,17 +175,16 @@ Results mel_weight_matrix(NodeImporter& node) {
   const Dim bands = size_input(node, 0, 0, "num_mel_bins");
   const Dim length = size_input(node, 1, 0, "dft_length");
   const auto number = [&](size_t input, std::string_view what) {
-    return cast(scalar_input(node, input, what), DType::Float64);
+    return cast(expect_single(node.input(input), what), DType::Float64);
   };
   const Value lowest = log1p(number(3, "lower_edge_hertz") / 700);
   const Value step = (log1p(number(4, "upper_edge_hertz") / 700) - lowest) / (bands + 2);
-  const Value band = cast(positions_along(node.graph(), 2, 1, bands), DType::Float64);
+  const Value band = cast(count_along(node.graph(), bands, 1, 2), DType::Float64);
   const auto corner = [&](int which) {
     const Value hertz = 700 * expm1(lowest + (band + which) * step);
     return floor(hertz * (length + 1) / number(2, "sample_rate"));
   };
-  const Value bin =
-      cast(positions_along(node.graph(), 2, 0, floor_div(length, 2) + 1), DType::Float64);
+  const Value bin = cast(count_along(node.graph(), floor_div(length, 2) + 1, 0, 2), DType::Float64);
   const Value peak = corner(1);
   const Value foot = select(bin < peak, corner(0), corner(2));
   return as_output_type(node, relu(1 - abs(bin - peak) / maximum(abs(foot - peak), 1)));

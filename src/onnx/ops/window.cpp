@@ -10,7 +10,7 @@ namespace {
 enum class AutoPad { Explicit, Valid, SameUpper, SameLower };
 
 AutoPad auto_pad(const NodeImporter& node) {
-  return choose<AutoPad>(node, "auto_pad",
+  return choice<AutoPad>(node, "auto_pad",
                          {{"NOTSET", AutoPad::Explicit},
                           {"", AutoPad::Explicit},
                           {"VALID", AutoPad::Valid},
