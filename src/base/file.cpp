@@ -1,0 +1,54 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace subito {
+namespace {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+[[noreturn]] void fail_to_open(const std::filesystem::path& path, int error) {
+  fail(error == ENOMEM ? ErrorCode::OutOfMemory : ErrorCode::NoSuchFile, "cannot open {}: {}",
+       path.string(), std::generic_category().message(error));
+}
+
+}  // namespace
+
+SharedBytes map_file(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe waits for a writer.
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (file.get() < 0 || ::fstat(file.get(), &status) != 0) fail_to_open(path, errno);
+  if (S_ISDIR(status.st_mode)) fail_to_open(path, EISDIR);
+  if (!S_ISREG(status.st_mode)) {
+    fail(ErrorCode::NoSuchFile, "cannot open {}: it is not a regular file", path.string());
+  }
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return {};
+  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (start == MAP_FAILED) fail_to_open(path, errno);
+  return {{static_cast<const char*>(start), size},
+          std::shared_ptr<void>(start, [size](void* mapped) { ::munmap(mapped, size); })};
+}
+
+}  // namespace subito

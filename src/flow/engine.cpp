@@ -1,0 +1,225 @@
+#include "flow/engine.h"
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "flow/operators.h"
+#include "onnx/limits.h"
+
+namespace subito::flow {
+namespace {
+
+/// The sizes to try at load for the axes that a model leaves open. They divide well, and the later
+/// ones are long enough for images and audio that are downsampled many times.
+constexpr int64_t kMadeUpSizes[] = {64, 512, 16384};
+
+onnx::Model supported(onnx::Model model) {
+  check_support(model);
+  return model;
+}
+
+std::unique_ptr<Backend> make_backend(const SessionOptions& options,
+                                      std::shared_ptr<Counters> counters) {
+  if (options.threads < 0) {
+    fail(ErrorCode::InvalidArgument, "the number of threads is {}, but must not be negative",
+         options.threads);
+  }
+  const bool on_gpu = options.device ? options.device == DeviceKind::Cuda
+                                     : !cuda::why_unusable(options.cuda.device_index);
+  if (on_gpu) return cuda::make_backend(options, std::move(counters));
+  return cpu::make_backend(options.threads, std::move(counters));
+}
+
+uint32_t declared_fixed_axes(const ValueInfo& info) {
+  uint32_t axes = 0;
+  for (size_t axis = 0; info.shape && axis < std::min(info.shape->size(), onnx::kMaxRank); ++axis) {
+    if (std::holds_alternative<int64_t>((*info.shape)[axis])) axes |= 1U << axis;
+  }
+  return axes;
+}
+
+/// A stand-in for each input that declares a dtype and a rank, or nothing if a needed one does not.
+std::optional<std::vector<Binding>> make_up_inputs(const onnx::Model& model, const Plan& plan,
+                                                   int64_t open_size) {
+  static char nowhere;
+  std::vector<Binding> inputs;
+  for (const onnx::Port& port : model.graph.inputs) {
+    if (!plan.needed[port.slot]) continue;
+    const ValueInfo& info = port.info;
+    if (!port.has_dtype || !info.shape || info.shape->size() > onnx::kMaxRank || info.is_sequence ||
+        info.is_optional) {
+      return std::nullopt;
+    }
+    std::vector<int64_t> shape;
+    for (const DeclaredAxis& axis : *info.shape) {
+      shape.push_back(std::holds_alternative<int64_t>(axis) ? std::get<int64_t>(axis) : open_size);
+    }
+    inputs.push_back({port.slot,
+                      {Tensor::wrap(info.dtype, std::move(shape), &nowhere), Held::Kind::MadeUp,
+                       declared_fixed_axes(info)}});
+  }
+  return inputs;
+}
+
+bool has_open_sizes(const onnx::Port& port) {
+  return port.info.shape && std::ranges::any_of(*port.info.shape, [](const DeclaredAxis& axis) {
+           return !std::holds_alternative<int64_t>(axis);
+         });
+}
+
+std::string describe(const std::vector<DeclaredAxis>& shape) {
+  std::vector<std::string> axes;
+  for (const DeclaredAxis& axis : shape) {
+    const auto* name = std::get_if<std::string>(&axis);
+    const auto* size = std::get_if<int64_t>(&axis);
+    axes.push_back(size != nullptr ? std::to_string(*size) : name != nullptr ? *name : "?");
+  }
+  return "[" + join(axes, ",") + "]";
+}
+
+void check_tensor(const onnx::Port& port, const Tensor& tensor, Device device) {
+  const ValueInfo& info = port.info;
+  if (port.has_dtype && tensor.dtype() != info.dtype) {
+    fail(ErrorCode::InvalidArgument, "the input {} is {}, but the model expects {}",
+         subito::quoted(info.name), to_string(tensor.dtype()), to_string(info.dtype));
+  }
+  const auto fits = [](const DeclaredAxis& axis, int64_t size) {
+    return !std::holds_alternative<int64_t>(axis) || std::get<int64_t>(axis) == size;
+  };
+  // The elements of a sequence differ in shape, whatever the model declares.
+  if (info.shape && !info.is_sequence && !std::ranges::equal(*info.shape, tensor.shape(), fits)) {
+    fail(ErrorCode::InvalidArgument, "the input {} has shape {}, but the model expects {}",
+         subito::quoted(info.name), to_string(tensor.shape()), describe(*info.shape));
+  }
+  if (tensor.shape().size() > onnx::kMaxRank) {
+    fail(ErrorCode::InvalidArgument, "the input {} has {} axes, and the limit is {}",
+         subito::quoted(info.name), tensor.shape().size(), onnx::kMaxRank);
+  }
+  if (!on_host(tensor) && (tensor.device() != device || tensor.dtype() == DType::String)) {
+    fail(ErrorCode::InvalidArgument, "the input {} is on {}, but the session reads it on {}",
+         subito::quoted(info.name), to_string(tensor.device()),
+         to_string(tensor.dtype() == DType::String ? Device::cpu() : device));
+  }
+}
+
+}  // namespace
+
+/// The use of an interpreter. The one returned last goes out first, so a lone caller keeps its
+/// stream and its arena.
+class Engine::Lease {
+ public:
+  explicit Lease(Engine& engine) : engine_(engine) {
+    if (const std::scoped_lock lock(engine.mutex_); !engine.idle_.empty()) {
+      interpreter_ = std::move(engine.idle_.back());
+      engine.idle_.pop_back();
+    }
+    if (!interpreter_) interpreter_ = std::make_unique<Interpreter>(engine.shared_);
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    const std::scoped_lock lock(engine_.mutex_);
+    engine_.idle_.push_back(std::move(interpreter_));
+  }
+
+  Interpreter* operator->() const { return interpreter_.get(); }
+
+ private:
+  Engine& engine_;
+  std::unique_ptr<Interpreter> interpreter_;
+};
+
+Engine::Engine(onnx::Model model, const SessionOptions& options)
+    : model_(supported(std::move(model))),
+      backend_(make_backend(options, counters_)),
+      shared_{model_, *backend_, *counters_, Compiler(*backend_, options)} {}
+
+void Engine::prepare() {
+  PlanKey key;
+  for (const onnx::Port& output : model_.graph.outputs) key.first.push_back(output.slot);
+  const std::shared_ptr<const Plan> plan = plan_for(std::move(key));
+  const bool sizes_are_open = std::ranges::any_of(model_.graph.inputs, has_open_sizes);
+  std::vector<Error> errors;
+  bool took_branch = false;
+  for (const int64_t size : kMadeUpSizes) {
+    try {
+      if (auto inputs = make_up_inputs(model_, *plan, size)) {
+        Lease(*this)->prepare(*plan, std::move(*inputs), took_branch);
+      }
+      return;
+    } catch (const NeedsRequest&) {
+      return;
+    } catch (const Error& error) {
+      const ErrorCode code = error.code();
+      if (!sizes_are_open || code == ErrorCode::DeviceFailure) throw;
+      if (code != ErrorCode::InvalidArgument) errors.push_back(error);
+    }
+  }
+  // A fault is the model's if no size avoids it or changes it, and no branch led to it.
+  const auto is_same = [&](const Error& error) {
+    return std::string_view(error.what()) == errors[0].what();
+  };
+  if (!took_branch && errors.size() == std::size(kMadeUpSizes) &&
+      std::ranges::all_of(errors, is_same)) {
+    throw errors[0];
+  }
+}
+
+std::vector<Value> Engine::run(std::vector<Binding> inputs, std::vector<Slot> outputs,
+                               std::span<const OutputRequest> requests, const RunOptions& options) {
+  std::vector<Slot> overridden;
+  for (const Binding& input : inputs) {
+    if (model_.constants.contains(input.slot)) overridden.push_back(input.slot);
+  }
+  const std::shared_ptr<const Plan> plan = plan_for({std::move(outputs), std::move(overridden)});
+  complete(inputs, *plan);
+  ++counters_->runs;
+  return Lease(*this)->run(*plan, std::move(inputs), requests, options);
+}
+
+std::shared_ptr<const Plan> Engine::plan_for(PlanKey key) {
+  if (const std::scoped_lock lock(mutex_); const auto* plan = plans_.find(key)) return *plan;
+  std::shared_ptr<const Plan> plan = make_plan(model_, key.first, key.second);
+  const std::scoped_lock lock(mutex_);
+  if (const auto* other = plans_.find(key)) return *other;
+  return plans_.insert(std::move(key), std::move(plan));
+}
+
+void Engine::complete(std::vector<Binding>& inputs, const Plan& plan) const {
+  if (inputs.size() == plan.main.inputs.size()) return;
+  std::vector<std::string> missing;
+  for (const onnx::Port& port : model_.graph.inputs) {
+    if (!plan.needed[port.slot] || std::ranges::count(inputs, port.slot, &Binding::slot) > 0)
+      continue;
+    if (port.info.is_optional) {
+      inputs.push_back({port.slot, {}});
+    } else {
+      missing.push_back(subito::quoted(port.info.name));
+    }
+  }
+  if (!missing.empty()) {
+    fail(ErrorCode::InvalidArgument, "the request is missing the input{} {}",
+         missing.size() == 1 ? "" : "s", join(missing, ", "));
+  }
+}
+
+Binding bind_input(const onnx::Port& port, const Value& value, Device device) {
+  const ValueInfo& info = port.info;
+  const auto* tensor = std::get_if<Tensor>(&value);
+  const auto* sequence = std::get_if<Sequence>(&value);
+  if (tensor != nullptr && !info.is_sequence) {
+    check_tensor(port, *tensor, device);
+  } else if (sequence != nullptr && info.is_sequence) {
+    for (const Tensor& element : *sequence) check_tensor(port, element, device);
+  } else if (tensor != nullptr || sequence != nullptr || !info.is_optional) {
+    fail(ErrorCode::InvalidArgument, "the input {} must be a {}", subito::quoted(info.name),
+         info.is_sequence ? "sequence of tensors" : "tensor");
+  }
+  return {port.slot, {value, Held::Kind::Data, declared_fixed_axes(info)}};
+}
+
+}  // namespace subito::flow

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "flow/plan.h"
+#include "runtime/backend.h"
+
+namespace subito::flow {
+
+/// The values of one run, and the context that moves them. A host tensor in it is always complete.
+class Frame {
+ public:
+  Frame(Backend& backend, Counters& counters)
+      : context_(backend.make_context()), device_(backend.device()), counters_(counters) {}
+
+  Context& context() { return *context_; }
+  Device device() const { return device_; }
+  Counters& counters() { return counters_; }
+
+  /// The plan must outlive the run, which ends with `clear`.
+  void begin(const Plan& plan);
+  void clear();
+
+  /// A value of the run or a constant of the plan, else null.
+  const Held* find(Slot slot) const;
+  const Held& get(Slot slot) const;
+  /// Throws if the value is no tensor.
+  const Tensor& tensor(Slot slot) const;
+  void set(Slot slot, Held held);
+  /// Empties the slot, unless it is a constant.
+  Held take(Slot slot);
+
+  /// The tensor on the host. One that is on a GPU is waited for, once.
+  const Tensor& read(Slot slot);
+  Tensor read(const Tensor& tensor);
+  /// Moves a large host tensor to the GPU, so that several uses upload it once.
+  void make_resident(Slot slot);
+
+  /// On the device, except that strings are always on the host.
+  Tensor allocate(DType dtype, std::vector<int64_t> shape);
+  void copy(const Tensor& from, const Tensor& to, const RowCopy& rows);
+  void copy(const Tensor& from, const Tensor& to) { copy(from, to, {.width = from.byte_size()}); }
+  Tensor clone(const Tensor& tensor);
+
+ private:
+  struct Cell {
+    std::optional<Held> held;
+    std::optional<Tensor> host_copy;
+    bool listed = false;
+  };
+
+  std::unique_ptr<Context> context_;
+  Device device_;
+  Counters& counters_;
+  const Plan* plan_ = nullptr;
+  std::vector<Cell> cells_;
+  /// The slots set in this run, so that clearing costs nothing for the others.
+  std::vector<Slot> listed_;
+};
+
+inline bool on_host(const Tensor& tensor) { return tensor.device().kind == DeviceKind::Cpu; }
+
+/// The value as a tensor or a sequence. These throw if it is something else.
+const Tensor& as_tensor(const Value& value);
+const Sequence& as_sequence(const Value& value);
+/// The value of a host tensor that holds one bool.
+bool as_condition(const Tensor& tensor);
+
+}  // namespace subito::flow

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+
+#include "subito/session.h"
+
+namespace subito::flow {
+
+/// A value during a run, and what is known of it beyond this run. The next segment is specialised
+/// to what is known and checks it on every run, so a wrong hint costs a variant and nothing else.
+struct Held {
+  enum class Kind {
+    Data,
+    Sizes,     ///< A small host tensor that was worked out from sizes.
+    Constant,  ///< A host tensor that never changes.
+    MadeUp,    ///< Stands in for an input at load. It has no elements to read.
+  };
+  static constexpr uint32_t kAllAxes = ~uint32_t{0};
+
+  Value value{};
+  Kind kind = Kind::Data;
+  /// A bit for each axis whose size is the same in every run. In a sequence, of every element.
+  uint32_t fixed_axes = 0;
+  /// Likewise for the first 64 elements of `Sizes`.
+  uint64_t fixed_elements = 0;
+};
+
+/// `Held::fixed_axes` once an axis is gone.
+constexpr uint32_t without_axis(uint32_t axes, int axis) {
+  const uint32_t below = (1U << axis) - 1;
+  return (axes & below) | (axes >> 1U & ~below);
+}
+
+/// `Held::fixed_axes` once an axis of varying size has come.
+constexpr uint32_t with_axis(uint32_t axes, int axis) {
+  const uint32_t below = (1U << axis) - 1;
+  return (axes & below) | (axes & ~below) << 1U;
+}
+
+/// A host tensor that holds one number.
+template <class T>
+Tensor scalar_tensor(T number) {
+  Tensor tensor(dtype_of<T>(), {});
+  tensor.values<T>()[0] = number;
+  return tensor;
+}
+
+}  // namespace subito::flow

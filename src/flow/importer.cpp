@@ -1,0 +1,58 @@
+#include "flow/importer.h"
+
+#include "onnx/limits.h"
+#include "onnx/registry.h"
+
+namespace subito::flow {
+
+Importer::Importer(const onnx::Node& node, std::vector<std::optional<ir::Value>> inputs,
+                   Segment segment)
+    : node_(node),
+      inputs_(std::move(inputs)),
+      segment_(segment),
+      asker_{inputs_, segment.graph.values().size(), segment.can_wait} {}
+
+std::vector<ir::Value> Importer::lower() {
+  graph().set_origin(std::make_shared<ir::Origin>(node_.op_type, node_.name));
+  std::vector<ir::Value> results =
+      onnx::find_operator(node_.domain, node_.op_type)->lower(*this).values;
+  for (size_t index = 0; index < output_count(); ++index) {
+    if (!has_output(index)) continue;
+    if (index >= results.size() || results[index] == ir::Value()) {
+      fail(ErrorCode::NotImplemented, "its output {} is not supported", index);
+    }
+    if (results[index].shape().size() > onnx::kMaxRank) {
+      fail(ErrorCode::NotImplemented, "its result has {} axes, and the limit is {}",
+           results[index].rank(), onnx::kMaxRank);
+    }
+  }
+  return results;
+}
+
+ir::Value Importer::input(size_t index) {
+  if (!has_input(index)) fail(ErrorCode::InvalidModel, "its input {} is missing", index);
+  return *inputs_[index];
+}
+
+std::vector<int64_t> Importer::ints(ir::Value value) {
+  std::vector<int64_t> numbers;
+  for (const ir::Dim& dim : dims(value)) numbers.push_back(assume().fix(dim));
+  return numbers;
+}
+
+Importer::ReadBack Importer::read_back(ir::Value count, const std::vector<ir::Value>& keep) {
+  ensure(keep.size() < Plan::kScratchSlots, "a node keeps few values across a read-back");
+  if (segment_.answers) {
+    Slot slot = *segment_.answers;
+    ReadBack answer{dims(segment_.binder.bind(slot)).at(0), {}};
+    while (answer.kept.size() < keep.size()) answer.kept.push_back(segment_.binder.bind(++slot));
+    return answer;
+  }
+  if (const auto sizes = segment_.oracle.if_sizes(count)) return {sizes->at(0), keep};
+  if (const auto constant = if_constant(count)) return {to_ints(*constant).at(0), keep};
+  NeedsCount needs{{count}};
+  needs.values.insert(needs.values.end(), keep.begin(), keep.end());
+  throw needs;
+}
+
+}  // namespace subito::flow

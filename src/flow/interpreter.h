@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <utility>
+#include <vector>
+
+#include "base/lru.h"
+#include "flow/binder.h"
+#include "flow/compiler.h"
+#include "flow/outputs.h"
+#include "flow/seeds.h"
+
+namespace subito::flow {
+
+/// What the interpreters of one session share.
+struct Shared {
+  const onnx::Model& model;
+  Backend& backend;
+  Counters& counters;
+  Compiler compiler;
+  Seeds seeds{};
+};
+
+struct Binding {
+  Slot slot;
+  Held held;
+};
+
+/// Runs a plan for one caller at a time: compiled segments, and the host steps between them.
+class Interpreter {
+ public:
+  explicit Interpreter(Shared& shared) : shared_(shared), frame_(shared.backend, shared.counters) {}
+
+  /// The requests are for the plan's outputs.
+  std::vector<Value> run(const Plan& plan, std::vector<Binding> inputs,
+                         std::span<const OutputRequest> requests, const RunOptions& options);
+  /// Builds the first segment for such inputs, and runs nothing.
+  void prepare(const Plan& plan, std::vector<Binding> inputs, bool& took_branch);
+
+  /// Runs the body of a loop once.
+  std::vector<Held> call(const Block& body, std::vector<Held> arguments);
+  Frame& frame() { return frame_; }
+
+ private:
+  /// What ran last at a position. If the next request has the same symbols, the guards are known to
+  /// hold and the shapes are ready.
+  struct Recent {
+    std::weak_ptr<const Variant> variant;
+    std::vector<int64_t> symbols;
+    std::vector<std::vector<int64_t>> shapes;  ///< Of the computed results.
+  };
+  class Activation;
+  static constexpr size_t kMaxRecent = 4096;
+
+  void execute(const Block& block);
+  bool needs_segment(const Instruction& instruction) const;
+  size_t interpret(const Block& block, size_t index);
+  Position run_segment(const Block& block, Position position);
+  VariantPtr choose(const Block& block, Position position, Recent& recent);
+  VariantPtr find_variant(const Block& block, Position position, bool* took_branch);
+  Equalities equal_names() const;
+  std::vector<Tensor> launch(const Block& block, const Variant& variant, const Recent& recent);
+  Tensor fetch(const Block& block, const Feed& feed, size_t next);
+  void store(const Block& block, const Variant& variant, std::span<const int64_t> symbols,
+             std::vector<Tensor> computed);
+  void release(const Block& block, Slot slot, size_t next);
+  void check_stop() const;
+
+  Shared& shared_;
+  Frame frame_;
+  Lru<std::pair<const Block*, Position>, Recent> recent_{kMaxRecent};
+  std::vector<int64_t> symbols_;
+
+  // Of the run in progress.
+  const Plan* plan_ = nullptr;
+  Outputs* outputs_ = nullptr;
+  std::stop_token stop_;
+};
+
+}  // namespace subito::flow

@@ -1,0 +1,36 @@
+// Which operators exist, and which of them the interpreter runs itself.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "flow/plan.h"
+#include "subito/operators.h"
+
+namespace subito::flow {
+
+/// An operator of the default domain that the interpreter runs between segments.
+struct HostOperator {
+  std::string_view name;
+  HostStep step;
+};
+
+std::span<const HostOperator> loop_operators();
+std::span<const HostOperator> sequence_operators();
+/// These compute on the host. The others only move tensors, on the device.
+std::span<const HostOperator> text_operators();
+void tf_idf_vectorizer(HostNode& node);
+/// Cast and CastLike, when one side is text.
+void cast_text(HostNode& node);
+
+/// Null if the node is lowered.
+HostStep find_host_step(const onnx::Node& node);
+/// Whether the node may give other values in each run, from the same inputs.
+bool is_random(const onnx::Node& node);
+
+std::vector<OperatorInfo> all_operators();
+/// Throws one error that lists all that the model needs and Subito lacks.
+void check_support(const onnx::Model& model);
+
+}  // namespace subito::flow

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "flow/binder.h"
+#include "flow/size_evaluator.h"
+
+namespace subito::flow {
+
+/// Thrown through a lowering that needs a value which earlier nodes of its segment must first
+/// compute.
+struct NeedsRun {};
+
+/// Tells a lowering the elements of a value. It tries, in order: arithmetic on symbols, ending the
+/// segment so that the value becomes an input of the next, and specialising to the request.
+class Oracle {
+ public:
+  /// The node that asks.
+  struct Asker {
+    std::span<const std::optional<ir::Value>> inputs;
+    /// The values from this id on are of its own making.
+    size_t first_id = 0;
+    /// Whether anything comes before it in the segment.
+    bool can_wait = false;
+  };
+
+  Oracle(Compiler& compiler, Binder& binder)
+      : compiler_(compiler), binder_(binder), sizes_(compiler, constness_) {}
+
+  std::vector<ir::Dim> dims(ir::Value value, const Asker& asker);
+  std::vector<double> floats(ir::Value value, const Asker& asker);
+  std::optional<Tensor> if_constant(ir::Value value);
+  /// The elements of an integer tensor, if they follow from sizes and constants without a guess.
+  std::optional<std::vector<ir::Dim>> if_sizes(ir::Value value);
+
+ private:
+  const SizeEvaluator::Elements* guess(ir::Value value, const Asker& asker);
+  bool should_wait(std::span<const ir::Value> involved, const Asker& asker);
+  Tensor specialize(ir::Value value, const Asker& asker);
+
+  Compiler& compiler_;
+  Binder& binder_;
+  Constness constness_;
+  SizeEvaluator sizes_;
+  std::unordered_map<ir::Value, Tensor> constants_;
+};
+
+}  // namespace subito::flow

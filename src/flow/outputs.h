@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "flow/frame.h"
+
+namespace subito::flow {
+
+/// Gets the outputs of one run to where the caller wants them, with no copy where that is safe.
+class Outputs {
+ public:
+  /// The requests are for the block's outputs, in order. The frame holds the inputs.
+  Outputs(const Block& main, std::span<const OutputRequest> requests, Frame& frame);
+
+  /// The final place of a value that a segment is about to compute, if it can go straight there.
+  /// The segment ends before instruction `next`.
+  std::optional<Tensor> place(Slot slot, size_t next, DType dtype,
+                              const std::vector<int64_t>& shape);
+  /// Copies the outputs that were not placed, and returns them all.
+  std::vector<Value> finish();
+
+ private:
+  Device device_of(size_t index) const;
+  Tensor destination(size_t index, DType dtype, const std::vector<int64_t>& shape);
+  Tensor deliver(size_t index, const Tensor& tensor);
+  void protect(Value& value);
+
+  const Block& main_;
+  std::span<const OutputRequest> requests_;
+  Frame& frame_;
+  /// Whether an output's memory is also an input's, as with state that is updated in place.
+  std::vector<bool> overwrites_input_;
+  std::vector<std::optional<Tensor>> placed_;
+};
+
+}  // namespace subito::flow

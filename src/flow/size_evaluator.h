@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "flow/compiler.h"
+#include "flow/size_arithmetic.h"
+#include "flow/subgraph.h"
+
+namespace subito::flow {
+
+/// Works out the elements of small tensors in terms of the symbols, so that a model's arithmetic on
+/// shapes never becomes a kernel.
+class SizeEvaluator {
+ public:
+  /// The most elements that a value on the way may have.
+  static constexpr int64_t kMaxElements = 256;
+
+  using Elements = std::vector<Number>;
+  /// The elements of a small input of the graph, if they may be bound to symbols.
+  using BindInput = std::function<std::optional<std::vector<ir::Dim>>(ir::Value input)>;
+
+  SizeEvaluator(Compiler& compiler, Constness& constness)
+      : compiler_(compiler), constness_(constness) {}
+
+  /// Whether the value has a constant shape with at most `kMaxElements`.
+  static bool is_small(ir::Value value);
+
+  /// Null if the value is not symbolic. See `SizeArithmetic` for `may_guess`.
+  const Elements* evaluate(ir::Value value, const BindInput& bind, bool may_guess);
+
+ private:
+  bool needs_operands(ir::Value value);
+  std::optional<Elements> compute(ir::Value value, const BindInput& bind, bool may_guess);
+
+  Compiler& compiler_;
+  Constness& constness_;
+  std::unordered_map<ir::Value, Elements> known_;
+  std::unordered_set<ir::Value> unknown_without_guessing_;
+};
+
+}  // namespace subito::flow

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+
+#include "flow/binder.h"
+#include "flow/compiler.h"
+
+namespace subito::flow {
+
+/// Where a segment begins, and for which request.
+struct TraceStart {
+  const Plan& plan;
+  const Block& block;
+  Position position;
+  Frame& frame;
+  /// The variants that the position has, none of which fits.
+  std::span<const VariantPtr> earlier;
+  Equalities equalities;
+  /// If given, it is set once the segment has chosen a branch of an If.
+  bool* took_branch = nullptr;
+};
+
+/// Lowers instructions from the start until one needs the interpreter or a value that only a run
+/// can give, and compiles them.
+VariantPtr build_variant(TraceStart start, Compiler& compiler);
+
+/// Whether the instruction is a cast, which only the host can do when one side is text.
+bool is_cast(const Instruction& instruction);
+
+}  // namespace subito::flow

@@ -1,0 +1,304 @@
+// From the file's names to slots: scopes, function calls, constants, and the order of the nodes.
+#include <algorithm>
+#include <tuple>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "onnx/limits.h"
+#include "onnx/proto.h"
+
+namespace subito::onnx {
+namespace {
+
+using GraphAttribute = std::shared_ptr<const GraphProto>;
+
+struct Scope;
+
+/// An attribute, and the scope that it was written in, whose names a graph in it refers to.
+struct Argument {
+  std::shared_ptr<const Attribute> attribute;
+  const Scope* scope;
+};
+using Arguments = std::map<std::string_view, Argument>;
+
+struct Scope {
+  const Scope* parent = nullptr;
+  const Opsets* opsets = nullptr;
+  const Arguments* arguments = nullptr;  ///< Of the enclosing function call.
+  std::string prefix{};                  ///< For the names of a function's nodes.
+  std::unordered_map<std::string_view, Slot> slots{};
+
+  std::optional<Slot> find(std::string_view name) const {
+    for (const Scope* scope = this; scope != nullptr; scope = scope->parent) {
+      if (const auto found = scope->slots.find(name); found != scope->slots.end()) {
+        return found->second;
+      }
+    }
+    return std::nullopt;
+  }
+};
+
+template <class T>
+Tensor tensor_of(const std::vector<T>& values, std::vector<int64_t> shape) {
+  Tensor tensor(dtype_of<T>(), std::move(shape));
+  std::ranges::copy(values, tensor.values<T>().begin());
+  return tensor;
+}
+
+template <class T>
+std::optional<Tensor> listed_constant(const Attribute& attribute) {
+  if (const T* one = std::get_if<T>(&attribute.value)) return tensor_of<T>({*one}, {});
+  const auto* list = std::get_if<std::vector<T>>(&attribute.value);
+  if (list == nullptr) return std::nullopt;
+  return tensor_of(*list, {std::ssize(*list)});
+}
+
+Tensor constant_value(const Node& node) {
+  for (const auto& attribute : node.attributes) {
+    if (!attribute->name.starts_with("value") && attribute->name != "sparse_value") continue;
+    if (const auto* tensor = std::get_if<Tensor>(&attribute->value)) return *tensor;
+    if (auto tensor = listed_constant<int64_t>(*attribute)) return *tensor;
+    if (auto tensor = listed_constant<float>(*attribute)) return *tensor;
+    if (auto tensor = listed_constant<std::string>(*attribute)) return *tensor;
+  }
+  throw blame(node, Error(ErrorCode::InvalidModel, "it has no value"));
+}
+
+void find_captures(Graph& graph) {
+  std::unordered_set<Slot> known{kOmitted};
+  for (const Port& input : graph.inputs) known.insert(input.slot);
+  for (const Node& node : graph.nodes) known.insert(node.outputs.begin(), node.outputs.end());
+  graph.captures.clear();
+  const auto read = [&](Slot slot) {
+    if (known.insert(slot).second) graph.captures.push_back(slot);
+  };
+  for (const Node& node : graph.nodes) std::ranges::for_each(node.reads(), read);
+  for (const Port& output : graph.outputs) read(output.slot);
+}
+
+/// Keeps the file's order as far as it is valid.
+void sort_nodes(std::vector<Node>& nodes) {
+  std::unordered_map<Slot, size_t> producers;
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    for (const Slot output : nodes[index].outputs) producers[output] = index;
+  }
+  enum class State { New, Open, Placed };
+  std::vector<State> states(nodes.size(), State::New);
+  std::vector<Node> sorted;
+  sorted.reserve(nodes.size());
+  std::vector<size_t> stack;
+  for (size_t index = nodes.size(); index > 0; --index) stack.push_back(index - 1);
+  while (!stack.empty()) {
+    const size_t index = stack.back();
+    if (states[index] != State::New) {
+      if (states[index] == State::Open) sorted.push_back(std::move(nodes[index]));
+      states[index] = State::Placed;
+      stack.pop_back();
+      continue;
+    }
+    states[index] = State::Open;
+    for (const Slot slot : nodes[index].reads()) {
+      const auto producer = producers.find(slot);
+      if (producer == producers.end() || states[producer->second] == State::Placed) continue;
+      if (states[producer->second] == State::Open) {
+        throw blame(nodes[index], Error(ErrorCode::InvalidModel, "it is part of a cycle"));
+      }
+      stack.push_back(producer->second);
+    }
+  }
+  nodes = std::move(sorted);
+}
+
+class Resolver {
+ public:
+  explicit Resolver(const ModelProto& proto) : proto_(proto) {
+    for (const FunctionProto& function : proto.functions) {
+      functions_[{function.domain, function.name, function.overload}] = &function;
+    }
+  }
+
+  Model run() && {
+    model_.metadata = proto_.metadata;
+    model_.graph = resolve_graph(proto_.graph, Scope{.opsets = &proto_.opsets}, 0);
+    drop_identities(model_.graph);
+    return std::move(model_);
+  }
+
+ private:
+  void grow() {
+    if (++size_ <= kMaxGraphSize) return;
+    fail(ErrorCode::NotImplemented,
+         "with its functions inlined, the model has over {} nodes and values", kMaxGraphSize);
+  }
+
+  Slot define(Scope& scope, std::string_view name) {
+    grow();
+    const auto slot = static_cast<Slot>(model_.names.size());
+    if (!scope.slots.emplace(name, slot).second) {
+      fail(ErrorCode::InvalidModel, "the value \"{}\" is defined twice", name);
+    }
+    model_.names.emplace_back(name);
+    return slot;
+  }
+
+  Graph resolve_graph(const GraphProto& proto, const Scope& outer, int depth) {
+    Scope scope{&outer, outer.opsets, outer.arguments, outer.prefix};
+    for (const auto& [name, tensor] : proto.initializers) {
+      // As in other runtimes, the last of several initializers with one name counts.
+      model_.constants[scope.slots.contains(name) ? scope.slots[name] : define(scope, name)] =
+          tensor;
+    }
+    Graph graph;
+    for (const Port& input : proto.inputs) {
+      const auto found = scope.slots.find(input.info.name);
+      if (found == scope.slots.end() || !model_.constants.contains(found->second)) {
+        graph.inputs.emplace_back(input).slot = define(scope, input.info.name);
+      } else if (depth == 0 && proto_.ir_version >= 4) {
+        // Before IR version 4, every initializer had to be listed as an input.
+        model_.overridable.emplace_back(input).slot = found->second;
+      }
+    }
+    add_nodes(proto.nodes, scope, graph, depth);
+    for (const Port& output : proto.outputs) {
+      const Slot slot = scope.find(output.info.name).value_or(kOmitted);
+      if (slot == kOmitted) {
+        fail(ErrorCode::InvalidModel, "nothing computes the output \"{}\"", output.info.name);
+      }
+      graph.outputs.emplace_back(output).slot = slot;
+    }
+    sort_nodes(graph.nodes);
+    find_captures(graph);
+    return graph;
+  }
+
+  void add_nodes(const std::vector<NodeProto>& nodes, Scope& scope, Graph& graph, int depth) {
+    if (depth > kMaxNesting) {
+      fail(ErrorCode::NotImplemented,
+           "functions and subgraphs are nested more than {} deep, or a function calls itself",
+           kMaxNesting);
+    }
+    for (const NodeProto& node : nodes) {
+      for (const std::string_view output : node.outputs) {
+        if (!output.empty()) define(scope, output);
+      }
+    }
+    for (const NodeProto& proto : nodes) {
+      grow();
+      Node node = connect(proto, scope);
+      const Arguments arguments = arguments_of(proto, scope);
+      const auto function = functions_.find({proto.domain, proto.op_type, proto.overload});
+      if (function != functions_.end()) {
+        inline_call(node, *function->second, arguments, graph, depth + 1);
+      } else {
+        add_node(std::move(node), arguments, graph, depth);
+      }
+    }
+  }
+
+  Node connect(const NodeProto& proto, const Scope& scope) const {
+    Node node{std::string(proto.op_type), std::string(proto.domain),
+              proto.name.empty() ? "" : scope.prefix + std::string(proto.name)};
+    for (const Opsets* opsets : {&proto_.opsets, scope.opsets}) {
+      if (const auto found = opsets->find(proto.domain); found != opsets->end()) {
+        node.opset = found->second;
+      }
+    }
+    const auto slot_of = [&](std::string_view name) {
+      if (name.empty()) return kOmitted;
+      if (const std::optional<Slot> slot = scope.find(name)) return *slot;
+      throw blame(node, Error(ErrorCode::InvalidModel,
+                              fmt::format("nothing computes its input \"{}\"", name)));
+    };
+    for (const std::string_view name : proto.inputs) node.inputs.push_back(slot_of(name));
+    for (const std::string_view name : proto.outputs) node.outputs.push_back(slot_of(name));
+    while (!node.inputs.empty() && node.inputs.back() == kOmitted) node.inputs.pop_back();
+    return node;
+  }
+
+  static Arguments arguments_of(const NodeProto& node, const Scope& scope) {
+    Arguments arguments;
+    for (const auto& attribute : node.attributes) {
+      if (attribute->reference.empty()) {
+        arguments[attribute->name] = {attribute, &scope};
+      } else if (scope.arguments != nullptr && scope.arguments->contains(attribute->reference)) {
+        arguments[attribute->name] = scope.arguments->at(attribute->reference);
+      }
+    }
+    return arguments;
+  }
+
+  void add_node(Node node, const Arguments& arguments, Graph& graph, int depth) {
+    for (const auto& [name, argument] : arguments) {
+      const Attribute& attribute = *argument.attribute;
+      if (const auto* body = std::get_if<GraphAttribute>(&attribute.value)) {
+        node.subgraphs.emplace_back(name, resolve_graph(**body, *argument.scope, depth + 1));
+      } else if (attribute.name == name) {
+        node.attributes.push_back(argument.attribute);
+      } else {
+        node.attributes.push_back(std::make_shared<Attribute>(std::string(name), attribute.value));
+      }
+    }
+    if (node.is("Constant") && node.outputs.size() == 1) {
+      if (node.outputs[0] != kOmitted) model_.constants[node.outputs[0]] = constant_value(node);
+    } else {
+      graph.nodes.push_back(std::move(node));
+    }
+  }
+
+  void inline_call(const Node& call, const FunctionProto& function, Arguments arguments,
+                   Graph& graph, int depth) {
+    if (call.inputs.size() > function.inputs.size() ||
+        call.outputs.size() > function.outputs.size()) {
+      throw blame(call, Error(ErrorCode::InvalidModel,
+                              "it has more inputs or outputs than the function that it calls"));
+    }
+    Scope scope{nullptr, &function.opsets, &arguments,
+                (call.name.empty() ? call.op_type : call.name) + "/"};
+    for (const auto& fallback : function.defaults) {
+      arguments.emplace(fallback->name, Argument{fallback, &scope});
+    }
+    for (size_t index = 0; index < function.inputs.size(); ++index) {
+      scope.slots[function.inputs[index]] =
+          index < call.inputs.size() ? call.inputs[index] : kOmitted;
+    }
+    add_nodes(function.nodes, scope, graph, depth);
+    for (size_t index = 0; index < call.outputs.size(); ++index) {
+      if (call.outputs[index] == kOmitted) continue;
+      graph.nodes.push_back({.op_type = "Identity",
+                             .name = call.name,
+                             .inputs = {scope.find(function.outputs[index]).value_or(kOmitted)},
+                             .outputs = {call.outputs[index]}});
+    }
+  }
+
+  void drop_identities(Graph& graph) {
+    const auto rename = [&](Slot& slot) {
+      if (const auto found = aliases_.find(slot); found != aliases_.end()) slot = found->second;
+    };
+    for (Node& node : graph.nodes) {
+      std::ranges::for_each(node.inputs, rename);
+      for (auto& [name, subgraph] : node.subgraphs) drop_identities(subgraph);
+      if (!node.is("Identity")) continue;
+      if (node.inputs.size() != 1 || node.inputs[0] == kOmitted || node.outputs.size() != 1) {
+        throw blame(node, Error(ErrorCode::InvalidModel, "it needs one input and one output"));
+      }
+      if (node.outputs[0] != kOmitted) aliases_[node.outputs[0]] = node.inputs[0];
+    }
+    std::erase_if(graph.nodes, [](const Node& node) { return node.is("Identity"); });
+    for (Port& output : graph.outputs) rename(output.slot);
+    find_captures(graph);
+  }
+
+  const ModelProto& proto_;
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*>
+      functions_;
+  std::unordered_map<Slot, Slot> aliases_;
+  size_t size_ = 0;
+  Model model_;
+};
+
+}  // namespace
+
+Model resolve(const ModelProto& proto) { return Resolver(proto).run(); }
+
+}  // namespace subito::onnx

@@ -1,0 +1,99 @@
+#include "subito/session.h"
+
+#include "flow/operators.h"
+#include "onnx/tensor_reader.h"
+#include "session/boundary.h"
+#include "subito/operators.h"
+#include "subito/tensor_file.h"
+
+namespace subito {
+namespace {
+
+std::vector<ValueInfo> infos_of(const std::vector<onnx::Port>& ports) {
+  std::vector<ValueInfo> infos;
+  infos.reserve(ports.size());
+  for (const onnx::Port& port : ports) infos.push_back(port.info);
+  return infos;
+}
+
+}  // namespace
+
+struct Session::State {
+  State(onnx::Model model, const SessionOptions& options) : engine(std::move(model), options) {
+    for (const ValueInfo& output : outputs) every_output.push_back({output.name});
+    engine.prepare();
+  }
+
+  flow::Engine engine;
+  Ports ports{engine.model()};
+  std::vector<ValueInfo> inputs = infos_of(engine.model().graph.inputs);
+  std::vector<ValueInfo> overridable_inputs = infos_of(engine.model().overridable);
+  std::vector<ValueInfo> outputs = infos_of(engine.model().graph.outputs);
+  std::vector<OutputRequest> every_output;
+};
+
+Session::Session(const std::filesystem::path& model, const SessionOptions& options)
+    : state_(reporting_out_of_memory(
+          [&] { return std::make_unique<State>(onnx::read_model(model), options); })) {}
+
+Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options,
+                            const std::filesystem::path& data_directory) {
+  return Session(reporting_out_of_memory([&] {
+    const auto bytes = std::make_shared<const std::string>(
+        reinterpret_cast<const char*>(model.data()), model.size());
+    return std::make_unique<State>(onnx::read_model({*bytes, bytes}, data_directory), options);
+  }));
+}
+
+Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+Device Session::device() const { return state_->engine.device(); }
+const std::vector<ValueInfo>& Session::inputs() const { return state_->inputs; }
+const std::vector<ValueInfo>& Session::overridable_inputs() const {
+  return state_->overridable_inputs;
+}
+const std::vector<ValueInfo>& Session::outputs() const { return state_->outputs; }
+const ModelMetadata& Session::metadata() const { return state_->engine.model().metadata; }
+
+std::vector<Value> Session::run(const Inputs& inputs, const RunOptions& options) const {
+  const auto& requests = options.outputs.empty() ? state_->every_output : options.outputs;
+  return reporting_out_of_memory([&] {
+    return state_->engine.run(state_->ports.bind(inputs, device()),
+                              state_->ports.slots_of(requests), requests, options);
+  });
+}
+
+std::map<std::string, int64_t> Session::counters() const {
+  const Counters& counters = state_->engine.counters();
+  return {
+      {"runs", counters.runs},
+      {"programs_built", counters.programs_built},
+      {"variants_built", counters.variants_built},
+      {"kernels_compiled", counters.kernels_compiled},
+      {"kernel_cache_hits", counters.kernel_cache_hits},
+      {"library_plans", counters.library_plans},
+      {"allocations", counters.allocations},
+      {"arena_growths", counters.arena_growths},
+      {"kernel_launches", counters.kernel_launches},
+      {"graphs_built", counters.graphs_built},
+      {"graph_replays", counters.graph_replays},
+      {"host_nodes", counters.host_nodes},
+      {"readbacks", counters.readbacks},
+      {"device_bytes", counters.device_bytes},
+  };
+}
+
+std::vector<OperatorInfo> supported_operators() { return flow::all_operators(); }
+
+Tensor read_onnx_tensor(const std::filesystem::path& path) {
+  return std::get<Tensor>(read_onnx_value(path, {}));
+}
+
+Value read_onnx_value(const std::filesystem::path& path, const ValueInfo& type) {
+  return reporting_out_of_memory([&] { return onnx::read_value(path, type); });
+}
+
+}  // namespace subito
