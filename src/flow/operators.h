@@ -20,6 +20,7 @@ std::span<const HostOperator> loop_operators();
 std::span<const HostOperator> sequence_operators();
 /// These compute on the host. The others only move tensors, on the device.
 std::span<const HostOperator> text_operators();
+void regex_full_match(HostNode& node);
 void tf_idf_vectorizer(HostNode& node);
 /// Cast and CastLike, when one side is text.
 void cast_text(HostNode& node);
