@@ -19,9 +19,20 @@ constexpr int64_t kQueries = 48;
 constexpr int64_t kKeys = 512;
 constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
-Tile head_of(const Operand& operand, const Frame& frame, int64_t batch, int64_t head) {
-  return {operand.data(frame) + batch * operand.pitches[0] + head * operand.pitches[1],
-          operand.pitches[2], operand.pitches[3]};
+/// Some queries and some keys.
+struct Stretch {
+  int64_t query = 0;
+  int64_t rows = 0;
+  int64_t key = 0;
+  int64_t keys = 0;
+};
+
+/// `head` counts through the batch.
+Tile head_of(const Operand& operand, const Frame& frame, int64_t head) {
+  const int64_t heads = operand.shape[1];
+  return {
+      operand.data(frame) + head / heads * operand.pitches[0] + head % heads * operand.pitches[1],
+      operand.pitches[2], operand.pitches[3]};
 }
 
 /// `x = fn(x, y)`.
@@ -104,14 +115,18 @@ class AttentionLaunch final : public Launch {
       mask_.emplace(plan.step.operands[3], DType::Float32, symbols);
     if (plan.attention.causal_offset)
       causal_offset_ = plan.attention.causal_offset->evaluate(symbols);
-    shared_.reserve(checked_mul(k_.shape[0] * k_.shape[1], head_bytes_));
+    const int64_t queries = q_.shape[2];
+    packs_ = !suits_multiply_row(queries, DType::Float32, k_.pitches[3], k_.pitches[2]) ||
+             !suits_multiply_row(queries, DType::Float32, v_.pitches[2], v_.pitches[3]);
+    if (packs_) shared_.reserve(checked_mul(k_.shape[0] * k_.shape[1], head_bytes_));
     scores_ = worker_.reserve(kQueries * scores_stride_ * kSize);
     staged_mask_ = worker_.reserve(kQueries * scores_stride_ * kSize);
     sums_ = worker_.reserve(kQueries * sums_stride_ * kSize);
+    row_sums_ = worker_.reserve(width_ * kSize);
   }
 
   void run(const Frame& frame) const override {
-    const int64_t key_heads = k_.shape[0] * k_.shape[1];
+    const int64_t key_heads = packs_ ? k_.shape[0] * k_.shape[1] : 0;
     frame.for_each(key_heads, static_cast<double>(shared_bytes()) / 4,
                    [&](int64_t head, std::byte*) { pack(frame, head); });
     const int64_t heads = q_.shape[0] * q_.shape[1];
@@ -124,12 +139,60 @@ class AttentionLaunch final : public Launch {
   }
 
  private:
+  /// `head` counts key heads through the batch, here and in the next three.
+  Tile transposed_keys(const Frame& frame, int64_t head) const {
+    const Tile k = head_of(k_, frame, head);
+    return {k.data, k.column_pitch, k.row_pitch};
+  }
+
   void pack(const Frame& frame, int64_t head) const {
     std::byte* to = frame.shared_scratch + head * head_bytes_;
-    const Tile k = head_of(k_, frame, head / k_.shape[1], head % k_.shape[1]);
-    const Tile v = head_of(v_, frame, head / k_.shape[1], head % k_.shape[1]);
-    k_packing_.pack({k.data, k.column_pitch, k.row_pitch}, DType::Float32, k_.shape[3], keys_, to);
-    v_packing_.pack(v, DType::Float32, keys_, width_, to + k_packing_.bytes());
+    k_packing_.pack(transposed_keys(frame, head), DType::Float32, k_.shape[3], keys_, to);
+    v_packing_.pack(head_of(v_, frame, head), DType::Float32, keys_, width_,
+                    to + k_packing_.bytes());
+  }
+
+  void score(const Frame& frame, int64_t head, const Stretch& part, const Tile& q,
+             const Tile& scores) const {
+    if (packs_) {
+      return multiply(
+          plan_.kernel,
+          {.rows = part.rows,
+           .columns = part.keys,
+           .depth = k_.shape[3],
+           .b = frame.shared_scratch + head * head_bytes_ + k_packing_.offset(0, part.key),
+           .panel_pitch = k_packing_.panel_pitch(),
+           .c = scores.data,
+           .c_pitch = scores.row_pitch},
+          q);
+    }
+    for (int64_t r = 0; r < part.rows; ++r) {
+      multiply_row(q.row<float>(r), transposed_keys(frame, head).from(0, part.key), k_.shape[3],
+                   part.keys, scores.row<float>(r));
+    }
+  }
+
+  void add_values(const Frame& frame, int64_t head, const Stretch& part, const Tile& weights,
+                  const Tile& sums, std::byte* scratch) const {
+    if (packs_) {
+      return multiply(plan_.kernel,
+                      {.rows = part.rows,
+                       .columns = width_,
+                       .depth = part.keys,
+                       .b = frame.shared_scratch + head * head_bytes_ + k_packing_.bytes() +
+                            v_packing_.offset(part.key, 0),
+                       .panel_pitch = v_packing_.panel_pitch(),
+                       .c = sums.data,
+                       .c_pitch = sums.row_pitch,
+                       .accumulate = true},
+                      weights);
+    }
+    const Tile row{scratch + row_sums_, 0, kSize};
+    for (int64_t r = 0; r < part.rows; ++r) {
+      multiply_row(weights.row<float>(r), head_of(v_, frame, head).from(part.key), part.keys,
+                   width_, row.row<float>(0));
+      update(Fn::Add, 1, width_, sums.from(r), row);
+    }
   }
 
   /// How many keys a query sees.
@@ -137,64 +200,44 @@ class AttentionLaunch final : public Launch {
     return causal_offset_ ? std::clamp<int64_t>(query + *causal_offset_ + 1, 0, keys_) : keys_;
   }
 
-  /// `head` counts through the batch.
+  /// `head` counts query heads through the batch.
   void attend(const Frame& frame, std::byte* scratch, int64_t head, int64_t query) const {
-    const int64_t heads = q_.shape[1];
-    const int64_t rows = std::min(kQueries, q_.shape[2] - query);
-    const Tile q = head_of(q_, frame, head / heads, head % heads).from(query);
-    const std::byte* k = frame.shared_scratch + head / (heads / k_.shape[1]) * head_bytes_;
-    const std::byte* v = k + k_packing_.bytes();
+    const int64_t key_head = head / (q_.shape[1] / k_.shape[1]);
     const Tile scores{scratch + scores_, scores_stride_ * kSize, kSize};
     const Tile sums{scratch + sums_, sums_stride_ * kSize, kSize};
     const auto scale = static_cast<float>(plan_.attention.scale);
+    Stretch part{.query = query, .rows = std::min(kQueries, q_.shape[2] - query)};
 
-    Softmax softmax(rows);
-    fill_tile(kSize, rows, sums_stride_, 0, sums);
-    const int64_t visible = horizon(query + rows - 1);
-    for (int64_t key = 0; key < visible; key += kKeys) {
-      const int64_t keys = std::min(kKeys, visible - key);
-      multiply(plan_.kernel,
-               {.rows = rows,
-                .columns = keys,
-                .depth = k_.shape[3],
-                .b = k + k_packing_.offset(0, key),
-                .panel_pitch = k_packing_.panel_pitch(),
-                .c = scores.data,
-                .c_pitch = scores.row_pitch},
-               q);
-      update(Fn::Mul, rows, keys, scores, tile_of(&scale, 0, 0));
-      if (mask_) {
-        const Tile mask = head_of(*mask_, frame, head / heads, head % heads).from(query, key);
-        add_mask(rows, keys, scores, mask, scratch + staged_mask_);
-      }
-      for (int64_t r = 0; r < rows && causal_offset_; ++r) {
-        const int64_t seen = std::clamp<int64_t>(horizon(query + r) - key, 0, keys);
-        std::fill(scores.row<float>(r) + seen, scores.row<float>(r) + keys, kMasked);
-      }
-      softmax.weigh(keys, scores, width_, key > 0 ? &sums : nullptr);
-      multiply(plan_.kernel,
-               {.rows = rows,
-                .columns = width_,
-                .depth = keys,
-                .b = v + v_packing_.offset(key, 0),
-                .panel_pitch = v_packing_.panel_pitch(),
-                .c = sums.data,
-                .c_pitch = sums.row_pitch,
-                .accumulate = true},
-               scores);
+    Softmax softmax(part.rows);
+    fill_tile(kSize, part.rows, sums_stride_, 0, sums);
+    for (const int64_t visible = horizon(query + part.rows - 1); part.key < visible;
+         part.key += kKeys) {
+      part.keys = std::min(kKeys, visible - part.key);
+      score(frame, key_head, part, head_of(q_, frame, head).from(query), scores);
+      update(Fn::Mul, part.rows, part.keys, scores, tile_of(&scale, 0, 0));
+      apply_masks(frame, head, part, scores, scratch);
+      softmax.weigh(part.keys, scores, width_, part.key > 0 ? &sums : nullptr);
+      add_values(frame, key_head, part, scores, sums, scratch);
     }
     // With no keys at all, the result is an empty sum.
     softmax.normalize(width_, sums, plan_.attention.zero_if_all_masked || keys_ == 0);
-    epilogue_.run(frame, scratch, {head * q_.shape[2] + query, rows, 0, width_, sums});
+    epilogue_.run(frame, scratch, {head * q_.shape[2] + query, part.rows, 0, width_, sums});
   }
 
-  static void add_mask(int64_t rows, int64_t keys, const Tile& scores, Tile mask,
-                       std::byte* staging) {
-    if (mask.column_pitch != kSize && mask.column_pitch != 0) {
-      const Tile staged{staging, scores.row_pitch, kSize};
-      copy_tile(kSize, rows, keys, std::exchange(mask, staged), staged);
+  void apply_masks(const Frame& frame, int64_t head, const Stretch& part, const Tile& scores,
+                   std::byte* scratch) const {
+    if (mask_) {
+      Tile mask = head_of(*mask_, frame, head).from(part.query, part.key);
+      if (mask.column_pitch != kSize && mask.column_pitch != 0) {
+        const Tile staged{scratch + staged_mask_, scores.row_pitch, kSize};
+        copy_tile(kSize, part.rows, part.keys, std::exchange(mask, staged), staged);
+      }
+      update(Fn::Add, part.rows, part.keys, scores, mask);
     }
-    update(Fn::Add, rows, keys, scores, mask);
+    for (int64_t r = 0; r < part.rows && causal_offset_; ++r) {
+      const int64_t seen = std::clamp<int64_t>(horizon(part.query + r) - part.key, 0, part.keys);
+      std::fill(scores.row<float>(r) + seen, scores.row<float>(r) + part.keys, kMasked);
+    }
   }
 
   const Plan& plan_;
@@ -211,9 +254,11 @@ class AttentionLaunch final : public Launch {
   int64_t head_bytes_;
   int64_t scores_stride_;
   int64_t sums_stride_;
+  bool packs_ = true;
   int64_t scores_ = 0;
   int64_t staged_mask_ = 0;
   int64_t sums_ = 0;
+  int64_t row_sums_ = 0;
 };
 
 }  // namespace

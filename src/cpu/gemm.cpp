@@ -1,8 +1,60 @@
 #include "cpu/gemm.h"
 
-#include "base/dtype.h"
+#include <algorithm>
+#include <array>
 
 namespace subito::cpu {
+namespace {
+
+/// The size of the fewest equal parts of `size` that are no larger than `most`.
+int64_t even_part(int64_t size, int64_t most) {
+  return size <= most ? size : ceil_div(size, ceil_div(size, most));
+}
+
+/// Takes all the rows of a block through one window's worth of its depth.
+void sweep(const MicroKernel& kernel, const Block& block, BlockRows& rows, Window window,
+           Strip strip, bool last) {
+  std::array<RowPointers, Blocking::kMostTaps> pointers;
+  strip.a = pointers.data();
+  const int64_t batch =
+      last ? std::max<int64_t>(2048 / (block.columns * kernel.rows), 1) * kernel.rows : block.rows;
+  for (int64_t finished = 0; window.row < block.rows;) {
+    // Two middling strips are faster than a full one and a sliver.
+    const int64_t left = block.rows - window.row;
+    window.rows = left >= 2 * kernel.rows ? kernel.rows : even_part(left, kernel.rows);
+    const Regularity regular = rows.locate(window, pointers.data());
+    const int64_t reach = std::min({regular.rows, finished + batch - window.row,
+                                    left % kernel.rows == 0 ? left : left - kernel.rows});
+    strip.repeats = reach >= 2 * window.rows ? reach / window.rows : 1;
+    strip.a_step = window.rows * regular.pitch;
+    strip.c = block.c + window.row * block.c_pitch;
+    kernel.run[window.rows - 1](strip);
+
+    strip.prefetch += strip.repeats * strip.taps * (strip.depth / 4) * strip.prefetch_step;
+    window.row += strip.repeats * window.rows;
+    if (last && (window.row - finished >= batch || window.row == block.rows)) {
+      rows.finish(finished, window.row - finished);
+      finished = window.row;
+    }
+  }
+}
+
+class MatrixRows final : public BlockRows {
+ public:
+  MatrixRows(const Tile& a, int64_t rows) : a_(a), rows_(rows) {}
+
+  Regularity locate(const Window& window, RowPointers* pointers) override {
+    for (int64_t r = 0; r < window.rows; ++r) pointers[0][r] = a_.at(window.row + r, window.first);
+    return {rows_ - window.row, a_.row_pitch};
+  }
+  void finish(int64_t /*row*/, int64_t /*rows*/) override {}
+
+ private:
+  Tile a_;
+  int64_t rows_;
+};
+
+}  // namespace
 
 Packing::Packing(const MicroKernel& kernel, int64_t depth, int64_t columns)
     : element_size_(kernel.element_size),
@@ -71,13 +123,45 @@ const std::byte* zeros() {
   return reinterpret_cast<const std::byte*>(kZeros.data());
 }
 
+void multiply(const MicroKernel& kernel, const Block& block, BlockRows& rows) {
+  const int64_t depth_step = even_part(block.depth, Blocking::kMostDepth);
+  const int64_t tap_step = even_part(
+      block.taps,
+      std::min(Blocking::kMostTaps, Blocking::kMostDepth / std::max<int64_t>(depth_step, 1)));
+  const int64_t b_row = kernel.columns * kernel.element_size;
+  // Each strip of a sweep fetches its share of the next sweep's B, at most a cache line a step.
+  const int64_t prefetch_step =
+      std::min(ceil_div(4 * b_row, ceil_div(block.rows, kernel.rows)), kCacheLine);
+
+  Strip strip{.b = block.b,
+              .panel_pitch = block.panel_pitch,
+              .c_pitch = block.c_pitch,
+              .columns = block.columns,
+              .accumulate = block.accumulate};
+  Window window;
+  for (bool last = false; !last; strip.accumulate = true) {
+    strip.taps = window.taps = std::min(tap_step, block.taps - window.tap);
+    strip.depth = window.depth = std::min(depth_step, block.depth - window.first);
+    const bool ends_taps = window.first + window.depth == block.depth;
+    last = ends_taps && window.tap + window.taps == block.taps;
+    const std::byte* next = last ? block.next_b : strip.b + window.taps * window.depth * b_row;
+    strip.prefetch = next != nullptr ? next : strip.b;
+    strip.prefetch_step = next != nullptr ? prefetch_step : 0;
+    sweep(kernel, block, rows, window, strip, last);
+    strip.b = next;
+    window.first = ends_taps ? 0 : window.first + window.depth;
+    if (ends_taps) window.tap += window.taps;
+  }
+}
+
 void multiply(const MicroKernel& kernel, const Block& block, const Tile& a) {
-  const auto locate = [&](const Window& window, RowPointers* pointers) {
-    for (int64_t r = 0; r < window.rows; ++r) {
-      pointers[0][r] = a.at(window.row + r) + window.first * kernel.element_size;
-    }
-  };
-  multiply(kernel, block, locate, [](int64_t, int64_t) {});
+  MatrixRows rows(a, block.rows);
+  multiply(kernel, block, rows);
+}
+
+bool suits_multiply_row(int64_t rows, DType dtype, int64_t row_pitch, int64_t column_pitch) {
+  return rows <= 2 && dtype == DType::Float32 &&
+         (row_pitch == sizeof(float) || column_pitch == sizeof(float));
 }
 
 }  // namespace subito::cpu

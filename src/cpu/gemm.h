@@ -4,8 +4,6 @@
 // makes a convolution a product without copying its input.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -93,64 +91,31 @@ struct Window {
   int64_t depth = 0;
 };
 
-/// Computes a block. `locate(window, pointers)` sets `pointers[t][r]` for the window's taps and
-/// rows. `finish(row, rows)` hears of rows that are complete, a cache-sized batch at a time.
-template <class Locate, class Finish>
-void multiply(const MicroKernel& kernel, const Block& block, const Locate& locate,
-              const Finish& finish) {
-  const auto even_part = [](int64_t size, int64_t most) {
-    return size <= most ? size : ceil_div(size, ceil_div(size, most));
-  };
-  const int64_t depth_step = even_part(block.depth, Blocking::kMostDepth);
-  const int64_t tap_step = even_part(
-      block.taps,
-      std::min(Blocking::kMostTaps, Blocking::kMostDepth / std::max<int64_t>(depth_step, 1)));
-  const int64_t b_row = kernel.columns * kernel.element_size;
-  const int64_t strips = ceil_div(block.rows, kernel.rows);
-  const int64_t batch = std::max<int64_t>(2048 / (block.columns * kernel.rows), 1) * kernel.rows;
-  // Each strip of a sweep fetches its share of the next sweep's B, at most a cache line a step.
-  const int64_t prefetch_step = std::min(ceil_div(4 * b_row, strips), kCacheLine);
+/// How far A goes on as it began in a window: for `rows` rows from the window's first, a row's
+/// pointers are those of the row before plus `pitch`.
+struct Regularity {
+  int64_t rows = 0;
+  int64_t pitch = 0;
+};
 
-  std::array<RowPointers, Blocking::kMostTaps> pointers;
-  Strip strip{.a = pointers.data(),
-              .b = block.b,
-              .panel_pitch = block.panel_pitch,
-              .c_pitch = block.c_pitch,
-              .columns = block.columns,
-              .accumulate = block.accumulate};
-  Window window;
-  for (bool last = false; !last; strip.accumulate = true) {
-    strip.taps = window.taps = std::min(tap_step, block.taps - window.tap);
-    strip.depth = window.depth = std::min(depth_step, block.depth - window.first);
-    const bool ends_taps = window.first + window.depth == block.depth;
-    last = ends_taps && window.tap + window.taps == block.taps;
-    const int64_t sweep = window.taps * window.depth;
-    const std::byte* next = last ? block.next_b : strip.b + sweep * b_row;
-    strip.prefetch = next != nullptr ? next : strip.b;
-    strip.prefetch_step = next != nullptr ? prefetch_step : 0;
+/// Where the rows of a block come from and go to.
+class BlockRows {
+ public:
+  /// Sets `pointers[t][r]` for the window's taps and rows. Rows come in order, once for each sweep.
+  virtual Regularity locate(const Window& window, RowPointers* pointers) = 0;
+  /// Hears of rows whose sums are complete, a cache-sized batch at a time.
+  virtual void finish(int64_t row, int64_t rows) = 0;
 
-    int64_t finished = 0;
-    for (window.row = 0; window.row < block.rows; window.row += window.rows) {
-      // Two middling strips are faster than a full one and a sliver.
-      const int64_t left = block.rows - window.row;
-      window.rows = left >= 2 * kernel.rows ? kernel.rows : even_part(left, kernel.rows);
-      locate(window, pointers.data());
-      strip.c = block.c + window.row * block.c_pitch;
-      kernel.run[window.rows - 1](strip);
-      strip.prefetch += sweep / 4 * strip.prefetch_step;
-      const int64_t done = window.row + window.rows;
-      if (last && (done - finished >= batch || done == block.rows)) {
-        finish(finished, done - finished);
-        finished = done;
-      }
-    }
-    strip.b = next;
-    window.first = ends_taps ? 0 : window.first + window.depth;
-    if (ends_taps) window.tap += window.taps;
-  }
-}
+ protected:
+  ~BlockRows() = default;
+};
+
+void multiply(const MicroKernel& kernel, const Block& block, BlockRows& rows);
 
 /// Computes a block of one tap whose A is a plain matrix, with adjacent columns.
 void multiply(const MicroKernel& kernel, const Block& block, const Tile& a);
+
+/// Whether `multiply_row` can read this B, and does so few rows sooner than packing B would.
+bool suits_multiply_row(int64_t rows, DType dtype, int64_t row_pitch, int64_t column_pitch);
 
 }  // namespace subito::cpu

@@ -23,6 +23,12 @@ class Indexer {
 
   int64_t count() const { return count_; }
 
+  /// How far the offsets go on evenly from `index`.
+  Regularity regularity(int64_t index) const {
+    if (axes_.empty()) return {};
+    return {axes_.back().size - index % axes_.back().size, axes_.back().pitch};
+  }
+
   int64_t operator()(int64_t index) const {
     int64_t offset = 0;
     for (size_t a = axes_.size(); a > 1; --a) {
@@ -63,15 +69,17 @@ struct RightOperand {
 
   int64_t bytes() const { return checked_mul(matrices.count(), packing.bytes()); }
 
+  Tile matrix(const Frame& frame, int64_t index) const {
+    return {source.data(frame) + matrices(index), source.pitches.end()[-2], source.pitches.back()};
+  }
+
   void pack(const Frame& frame, std::byte* to) const {
     constexpr int64_t kColumns = 512;
     const int64_t parts = ceil_div(columns, kColumns);
     frame.for_each(matrices.count() * parts, static_cast<double>(bytes()) / 4,
                    [&](int64_t task, std::byte*) {
                      const int64_t column = task % parts * kColumns;
-                     const Tile matrix{source.data(frame) + matrices(task / parts),
-                                       source.pitches.end()[-2], source.pitches.back()};
-                     packing.pack(matrix.from(0, column), source.dtype, depth,
+                     packing.pack(matrix(frame, task / parts).from(0, column), source.dtype, depth,
                                   std::min(kColumns, columns - column),
                                   to + task / parts * packing.bytes() + packing.offset(0, column));
                    });
@@ -116,55 +124,98 @@ class MatMulLaunch final : public Launch {
     const size_t row_axis = a_.shape.size() - 2;
     size_t batch_axes = row_axis;
     while (batch_axes > 0 && b_.source.shape[batch_axes - 1] == 1) --batch_axes;
-    int64_t b_pitch = b_.bytes();
+    int64_t b_stride = b_.matrices.count();
     for (size_t a = 0; a <= row_axis; ++a) {
       (a < batch_axes ? a_batches_ : a_rows_).add(a_.shape[a], a_.pitches[a]);
       if (a >= batch_axes) continue;
-      b_pitch /= b_.source.shape[a];
-      b_batches_.add(a_.shape[a], b_.source.shape[a] == 1 ? 0 : b_pitch);
+      b_stride /= b_.source.shape[a];
+      b_batches_.add(a_.shape[a], b_.source.shape[a] == 1 ? 0 : b_stride);
     }
     blocking_ = {plan.kernel, a_batches_.count(), a_rows_.count(), b_.depth, b_.columns, threads};
     sums_ = worker_.reserve(blocking_.c_bytes);
-    if (!plan.packed) shared_.reserve(b_.bytes());
+    if (plan.packed) return;
+    packs_ = !suits_multiply_row(a_rows_.count(), plan.b_dtype, b_.source.pitches.end()[-2],
+                                 b_.source.pitches.back());
+    if (packs_) shared_.reserve(b_.bytes());
   }
 
   void run(const Frame& frame) const override {
-    if (!plan_.packed) b_.pack(frame, frame.shared_scratch);
+    if (packs_) b_.pack(frame, frame.shared_scratch);
     const int64_t tasks = a_batches_.count() * blocking_.row_blocks * blocking_.column_blocks;
-    frame.for_each(tasks, blocking_.cycles,
-                   [&](int64_t task, std::byte* scratch) { run_block(frame, task, scratch); });
+    frame.for_each(tasks, blocking_.cycles, [&](int64_t task, std::byte* scratch) {
+      Task(*this, frame, scratch, task).run();
+    });
   }
 
  private:
-  void run_block(const Frame& frame, int64_t task, std::byte* scratch) const {
-    const int64_t column = task % blocking_.column_blocks * blocking_.block_columns;
-    const int64_t row =
-        task / blocking_.column_blocks % blocking_.row_blocks * blocking_.block_rows;
-    const int64_t batch = task / blocking_.column_blocks / blocking_.row_blocks;
-    const std::byte* a = a_.data(frame) + a_batches_(batch);
-    const std::byte* b =
-        (plan_.packed ? plan_.packed.get() : frame.shared_scratch) + b_batches_(batch);
-    const Tile sums{scratch + sums_, blocking_.c_pitch, plan_.kernel.element_size};
-    const Block block{
-        .rows = std::min(blocking_.block_rows, a_rows_.count() - row),
-        .columns = std::min(blocking_.block_columns, b_.columns - column),
-        .depth = b_.depth,
-        .b = b + b_.packing.offset(0, column),
-        .panel_pitch = b_.packing.panel_pitch(),
-        .next_b = b + b_.packing.offset(0, blocking_.next_column(column, frame.pool->threads())),
-        .c = sums.data,
-        .c_pitch = sums.row_pitch};
-    const auto locate = [&](const Window& window, RowPointers* pointers) {
-      for (int64_t r = 0; r < window.rows; ++r) {
-        pointers[0][r] = a + a_rows_(row + window.row + r) + window.first * sums.column_pitch;
+  /// One block of one product.
+  class Task final : BlockRows {
+   public:
+    Task(const MatMulLaunch& launch, const Frame& frame, std::byte* scratch, int64_t index)
+        : launch_(launch),
+          blocking_(launch.blocking_),
+          frame_(frame),
+          scratch_(scratch),
+          batch_(index / blocking_.column_blocks / blocking_.row_blocks),
+          row_(index / blocking_.column_blocks % blocking_.row_blocks * blocking_.block_rows),
+          column_(index % blocking_.column_blocks * blocking_.block_columns),
+          columns_(std::min(blocking_.block_columns, launch.b_.columns - column_)),
+          a_(launch.a_.data(frame) + launch.a_batches_(batch_)),
+          sums_{scratch + launch.sums_, blocking_.c_pitch, launch.plan_.kernel.element_size} {}
+
+    void run() {
+      const RightOperand& right = launch_.b_;
+      const int64_t rows = std::min(blocking_.block_rows, launch_.a_rows_.count() - row_);
+      const int64_t matrix = launch_.b_batches_(batch_);
+      if (!launch_.packs_ && !launch_.plan_.packed) {
+        for (int64_t r = 0; r < rows; ++r) {
+          multiply_row(reinterpret_cast<const float*>(a_ + launch_.a_rows_(row_ + r)),
+                       right.matrix(frame_, matrix).from(0, column_), right.depth, columns_,
+                       sums_.row<float>(r));
+        }
+        return finish(0, rows);
       }
-    };
-    multiply(plan_.kernel, block, locate, [&](int64_t first, int64_t rows) {
-      epilogue_.run(
-          frame, scratch,
-          {batch * a_rows_.count() + row + first, rows, column, block.columns, sums.from(first)});
-    });
-  }
+      const std::byte* b = (launch_.packs_ ? frame_.shared_scratch : launch_.plan_.packed.get()) +
+                           matrix * right.packing.bytes();
+      const int64_t next_column = blocking_.next_column(column_, frame_.pool->threads());
+      multiply(launch_.plan_.kernel,
+               {.rows = rows,
+                .columns = columns_,
+                .depth = right.depth,
+                .b = b + right.packing.offset(0, column_),
+                .panel_pitch = right.packing.panel_pitch(),
+                .next_b = b + right.packing.offset(0, next_column),
+                .c = sums_.data,
+                .c_pitch = sums_.row_pitch},
+               *this);
+    }
+
+   private:
+    Regularity locate(const Window& window, RowPointers* pointers) override {
+      for (int64_t r = 0; r < window.rows; ++r) {
+        pointers[0][r] =
+            a_ + launch_.a_rows_(row_ + window.row + r) + window.first * sums_.column_pitch;
+      }
+      return launch_.a_rows_.regularity(row_ + window.row);
+    }
+
+    void finish(int64_t row, int64_t rows) override {
+      launch_.epilogue_.run(frame_, scratch_,
+                            {batch_ * launch_.a_rows_.count() + row_ + row, rows, column_, columns_,
+                             sums_.from(row)});
+    }
+
+    const MatMulLaunch& launch_;
+    const Blocking& blocking_;
+    const Frame& frame_;
+    std::byte* scratch_;
+    int64_t batch_;
+    int64_t row_;
+    int64_t column_;
+    int64_t columns_;
+    const std::byte* a_;
+    Tile sums_;
+  };
 
   const Plan& plan_;
   Operand a_;
@@ -172,7 +223,8 @@ class MatMulLaunch final : public Launch {
   Epilogue epilogue_;
   Indexer a_batches_;
   Indexer a_rows_;
-  Indexer b_batches_;  ///< Into the packed matrices.
+  Indexer b_batches_;   ///< Which matrix of B.
+  bool packs_ = false;  ///< On each run.
   Blocking blocking_;
   int64_t sums_ = 0;
 };

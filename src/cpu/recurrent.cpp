@@ -1,6 +1,7 @@
 // RNN, GRU and LSTM. Directions and rows of the batch never meet, so a thread takes a few rows
 // through all their time steps.
 #include <algorithm>
+#include <functional>
 
 #include "cpu/compilation.h"
 #include "cpu/gemm.h"
@@ -58,23 +59,20 @@ class Sweep {
     return memory_ + (row * kVectors + which) * stride_;
   }
 
-  /// Takes one step on the rows whose projected input is not null.
+  /// Takes one step on the rows whose projected input is not null. These are the equations of
+  /// `Cell::gru` and `Cell::lstm`, in stages, so that each activation runs on a whole vector.
   void step(std::span<const T* const> inputs) const {
-    const bool resets_first = cell_.kind == Cell::Gru;
-    multiply_gates(0, resets_first ? 2 : weights_.gates, kHidden);
-    if (resets_first) {
+    const auto for_each_row = [&](void (Sweep::*stage)(int64_t, const T*) const) {
       for (int64_t r = 0; r < rows_; ++r) {
-        for (int64_t i = 0; i < size_; ++i) {
-          vector(r, kWork)[i] =
-              inputs[r] != nullptr ? reset(r, inputs[r], i) * vector(r, kHidden)[i] : 0;
-        }
+        if (inputs[r] != nullptr) (this->*stage)(r, inputs[r]);
       }
-      multiply_gates(2, 1, kWork);
-    }
-    for (int64_t r = 0; r < rows_; ++r) {
-      for (int64_t i = 0; i < size_ && inputs[r] != nullptr; ++i)
-        vector(r, kHidden)[i] = next_hidden(r, inputs[r], i);
-    }
+    };
+    multiply_gates(0, cell_.kind == Cell::Gru ? 2 : weights_.gates, kHidden);
+    if (cell_.kind == Cell::Rnn) return for_each_row(&Sweep::rnn);
+    if (cell_.kind == Cell::Lstm) return for_each_row(&Sweep::lstm);
+    for_each_row(&Sweep::gru_reset);
+    if (cell_.kind == Cell::Gru) multiply_gates(2, 1, kWork);
+    for_each_row(&Sweep::gru_update);
   }
 
  private:
@@ -91,31 +89,68 @@ class Sweep {
              tile_of(vector(0, by), kVectors * stride_));
   }
 
-  T gate(int64_t row, const T* input, int64_t which, int64_t i) const {
-    return input[which * size_ + i] + vector(row, which)[i];
+  void activate(const ir::Activation& activation, const T* from, T* to) const {
+    const LoopArguments arguments{1, size_, tile_of(to, 0), {tile_of(from, 0)}};
+    if (activation.kind == ir::Activation::Tanh) return tanh_(arguments);
+    if (activation.kind == ir::Activation::Sigmoid) return sigmoid_(arguments);
+    std::transform(from, from + size_, to, activation);
   }
 
-  T reset(int64_t row, const T* input, int64_t i) const {
-    return cell_.squash(cell_.f, gate(row, input, 1, i));
-  }
-
-  T next_hidden(int64_t row, const T* input, int64_t i) const {
-    const auto at = [&](int64_t which) { return gate(row, input, which, i); };
-    const T hidden = vector(row, kHidden)[i];
-    switch (cell_.kind) {
-      case Cell::Rnn: return cell_.squash(cell_.f, at(0));
-      case Cell::Gru: return cell_.gru(at(0), at(2), hidden);
-      case Cell::GruResetAfter:
-        return cell_.gru(
-            at(0), input[2 * size_ + i] + reset(row, input, i) * (vector(row, 2)[i] + extra_[i]),
-            hidden);
-      case Cell::Lstm: break;
+  /// Turns a gate's product into its value. `peephole`, if given, weighs the cell state.
+  T* open(const ir::Activation& activation, int64_t row, const T* input, int64_t which,
+          const T* peephole = nullptr) const {
+    T* gate = vector(row, which);
+    const T* state = vector(row, kState);
+    for (int64_t i = 0; i < size_; ++i) gate[i] += input[which * size_ + i];
+    if (peephole != nullptr) {
+      for (int64_t i = 0; i < size_; ++i) gate[i] += peephole[i] * state[i];
     }
-    return cell_.lstm<T>({at(0), at(1), at(2), at(3)},
-                         {extra_[i], extra_[size_ + i], extra_[2 * size_ + i]},
-                         vector(row, kState)[i]);
+    if (cell_.clip > 0) {
+      for (int64_t i = 0; i < size_; ++i) gate[i] = std::clamp<T>(gate[i], -cell_.clip, cell_.clip);
+    }
+    activate(activation, gate, gate);
+    return gate;
   }
 
+  void rnn(int64_t row, const T* input) const {
+    std::copy_n(open(cell_.f, row, input, 0), size_, vector(row, kHidden));
+  }
+
+  void gru_reset(int64_t row, const T* input) const {
+    const T* reset = open(cell_.f, row, input, 1);
+    if (cell_.kind == Cell::Gru) {
+      std::transform(reset, reset + size_, vector(row, kHidden), vector(row, kWork),
+                     std::multiplies());
+    } else {
+      T* candidate = vector(row, 2);
+      for (int64_t i = 0; i < size_; ++i) candidate[i] = reset[i] * (candidate[i] + extra_[i]);
+    }
+  }
+
+  void gru_update(int64_t row, const T* input) const {
+    const T* keep = open(cell_.f, row, input, 0);
+    const T* candidate = open(cell_.g, row, input, 2);
+    T* hidden = vector(row, kHidden);
+    for (int64_t i = 0; i < size_; ++i)
+      hidden[i] = (1 - keep[i]) * candidate[i] + keep[i] * hidden[i];
+  }
+
+  void lstm(int64_t row, const T* input) const {
+    const bool coupled = cell_.couple_input_and_forget;
+    const T* admit = open(cell_.f, row, input, 0, extra_);
+    const T* forget = open(cell_.f, row, input, 2, extra_ + 2 * size_);
+    const T* candidate = open(cell_.g, row, input, 3);
+    T* state = vector(row, kState);
+    for (int64_t i = 0; i < size_; ++i)
+      state[i] = (coupled ? 1 - admit[i] : forget[i]) * state[i] + admit[i] * candidate[i];
+    const T* output = open(cell_.f, row, input, 1, extra_ + size_);
+    T* hidden = vector(row, kHidden);
+    activate(cell_.h, state, hidden);
+    for (int64_t i = 0; i < size_; ++i) hidden[i] *= output[i];
+  }
+
+  const Loop tanh_ = function_loop(ir::Fn::Tanh, dtype_of<T>());
+  const Loop sigmoid_ = function_loop(ir::Fn::Sigmoid, dtype_of<T>());
   const Cell& cell_;
   const RecurrentWeights& weights_;
   const std::byte* packed_;
@@ -191,6 +226,7 @@ class RecurrentLaunch final : public Launch {
         cell, weights, packed + direction * weights.gates * weights.packing.bytes(),
         reinterpret_cast<const T*>(extra_.data(frame)) + direction * 3 * size, rows, scratch);
     for (int64_t r = 0; r < rows; ++r) {
+      std::fill_n(sweep.vector(r, Sweep<T>::kWork), size, T{0});
       std::copy_n(at(state_, 0, r), size, sweep.vector(r, Sweep<T>::kHidden));
       std::copy_n(at(state_, 1, r), size, sweep.vector(r, Sweep<T>::kState));
     }

@@ -21,6 +21,28 @@ constexpr int kPanelVectors = 2;
 constexpr int64_t kPanel = kPanelVectors * kLanes;
 constexpr int kRows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 8 : 6;
 
+/// Makes the compiler finish `sum` here. GCC otherwise puts off the steps of an unrolled loop until
+/// it runs out of AVX2's sixteen registers.
+template <class V>
+HWY_INLINE void settle([[maybe_unused]] V& sum) {
+#if HWY_TARGET == HWY_AVX2 && HWY_COMPILER_GCC_ACTUAL
+  asm volatile("" : "+x"(sum.raw));
+#endif
+}
+
+/// Which repeat of a strip is being computed, as offsets from the first.
+struct Repeat {
+  int64_t a = 0;
+  int64_t c = 0;
+  int64_t prefetch = 0;
+
+  HWY_INLINE void advance(const Strip& strip, int64_t rows) {
+    a += strip.a_step;
+    c += rows * strip.c_pitch;
+    prefetch += strip.taps * (strip.depth / 4) * strip.prefetch_step;
+  }
+};
+
 /// A block of C in registers. Every loop over it is unrolled.
 template <class T, int kHeight, int kWidth>
 struct Sums {
@@ -47,6 +69,7 @@ struct Sums {
           sums[r][v] = hn::MulAdd(x, row[v], sums[r][v]);
         else
           sums[r][v] = hn::Add(hn::Mul(x, row[v]), sums[r][v]);
+        settle(sums[r][v]);
       }
     }
   }
@@ -71,8 +94,8 @@ struct Sums {
     }
   }
 
-  HWY_INLINE void write(const Strip& strip, int64_t column) const {
-    std::byte* c = strip.c + column * sizeof(T);
+  HWY_INLINE void write(const Strip& strip, const Repeat& repeat, int64_t column) const {
+    std::byte* c = strip.c + repeat.c + column * sizeof(T);
     if (strip.accumulate)
       write_rows<true>(c, strip.c_pitch);
     else
@@ -83,7 +106,8 @@ struct Sums {
 template <class T>
 struct Product {
   template <int kHeight, int kWidth>
-  static HWY_INLINE void panel(const Strip& strip, int64_t column, int64_t panel_offset) {
+  static HWY_INLINE void panel(const Strip& strip, const Repeat& repeat, int64_t column,
+                               int64_t panel_offset) {
     // A block with few sums would wait on the latency of each, so it keeps two sets.
     constexpr bool kTwoSets = kHeight * kWidth <= 6;
     Sums<T, kHeight, kWidth> even;
@@ -93,12 +117,13 @@ struct Product {
     auto& odd = kTwoSets ? spare : even;
 
     const T* b = reinterpret_cast<const T*>(strip.b + panel_offset);
-    const std::byte* ahead = strip.prefetch + panel_offset;
+    const std::byte* ahead = strip.prefetch + repeat.prefetch + panel_offset;
     const int64_t depth = strip.depth;
     for (int64_t tap = 0; tap < strip.taps; ++tap) {
       const T* a[kHeight];
 #pragma GCC unroll 8
-      for (int r = 0; r < kHeight; ++r) a[r] = reinterpret_cast<const T*>(strip.a[tap][r]);
+      for (int r = 0; r < kHeight; ++r)
+        a[r] = reinterpret_cast<const T*>(strip.a[tap][r] + repeat.a);
       int64_t k = 0;
       for (; k + 4 <= depth; k += 4, b += 4 * kPanel, ahead += strip.prefetch_step) {
         __builtin_prefetch(ahead, 0, 2);
@@ -111,24 +136,28 @@ struct Product {
       for (; k < depth; ++k, b += kPanel) even.add_outer_product(a, k, b);
     }
     if constexpr (kTwoSets) even.add(spare);
-    even.write(strip, column);
+    even.write(strip, repeat, column);
   }
 
   template <int kHeight>
   static void run(const Strip& strip) {
-    int64_t column = 0;
-    int64_t offset = 0;
-    for (; column + kLanes < strip.columns; column += kPanel, offset += strip.panel_pitch) {
-      panel<kHeight, kPanelVectors>(strip, column, offset);
+    Repeat repeat;
+    for (int64_t i = 0; i < strip.repeats; ++i, repeat.advance(strip, kHeight)) {
+      int64_t column = 0;
+      int64_t offset = 0;
+      for (; column + kLanes < strip.columns; column += kPanel, offset += strip.panel_pitch) {
+        panel<kHeight, kPanelVectors>(strip, repeat, column, offset);
+      }
+      if (column < strip.columns) panel<kHeight, 1>(strip, repeat, column, offset);
     }
-    if (column < strip.columns) panel<kHeight, 1>(strip, column, offset);
   }
 };
 
 struct Depthwise {
   /// `kRagged` reads only the first `count` lanes of A.
   template <int kHeight, int kWidth, bool kRagged>
-  static HWY_INLINE void panel(const Strip& strip, int64_t column, int64_t count) {
+  static HWY_INLINE void panel(const Strip& strip, const Repeat& repeat, int64_t column,
+                               int64_t count) {
     Sums<float, kHeight, kWidth> block;
     block.clear();
     const float* b = reinterpret_cast<const float*>(strip.b + column / kPanel * strip.panel_pitch) +
@@ -136,7 +165,7 @@ struct Depthwise {
     for (int64_t tap = 0; tap < strip.taps; ++tap, b += kPanel) {
 #pragma GCC unroll 8
       for (int r = 0; r < kHeight; ++r) {
-        const float* a = reinterpret_cast<const float*>(strip.a[tap][r]) + column;
+        const float* a = reinterpret_cast<const float*>(strip.a[tap][r] + repeat.a) + column;
 #pragma GCC unroll 2
         for (int v = 0; v < kWidth; ++v) {
           const Vector x = kRagged ? load_first(a, count) : load(a + v * kLanes);
@@ -144,20 +173,58 @@ struct Depthwise {
         }
       }
     }
-    block.write(strip, column);
+    block.write(strip, repeat, column);
   }
 
   template <int kHeight>
   static void run(const Strip& strip) {
-    int64_t column = 0;
-    for (; column + kPanel <= strip.columns; column += kPanel) {
-      panel<kHeight, kPanelVectors, false>(strip, column, kPanel);
-    }
-    for (; column < strip.columns; column += kLanes) {
-      panel<kHeight, 1, true>(strip, column, HWY_MIN(strip.columns - column, kLanes));
+    Repeat repeat;
+    for (int64_t i = 0; i < strip.repeats; ++i, repeat.advance(strip, kHeight)) {
+      int64_t column = 0;
+      for (; column + kPanel <= strip.columns; column += kPanel) {
+        panel<kHeight, kPanelVectors, false>(strip, repeat, column, kPanel);
+      }
+      for (; column < strip.columns; column += kLanes) {
+        panel<kHeight, 1, true>(strip, repeat, column, HWY_MIN(strip.columns - column, kLanes));
+      }
     }
   }
 };
+
+/// Adds `kCount` rows of B, each scaled by its element of A, to C.
+template <int kCount>
+HWY_INLINE void add_rows(const float* a, Tile b, int64_t columns, float* c) {
+  Vector scales[kCount];
+  for (int k = 0; k < kCount; ++k) scales[k] = splat(a[k]);
+  int64_t n = 0;
+  for (; n + kLanes <= columns; n += kLanes) {
+    Vector sum = scales[0] * load(b.row<float>(0) + n);
+    for (int k = 1; k < kCount; ++k) sum = hn::MulAdd(scales[k], load(b.row<float>(k) + n), sum);
+    store(sum + load(c + n), c + n);
+  }
+  for (; n < columns; ++n) {
+    for (int k = 0; k < kCount; ++k) c[n] += a[k] * b.row<float>(k)[n];
+  }
+}
+
+/// The dot products of A and `kCount` columns of B.
+template <int kCount>
+HWY_INLINE void dot_columns(const float* a, Tile b, int64_t depth, float* c) {
+  Vector sums[kCount];
+  for (Vector& sum : sums) sum = splat(0);
+  const auto column = [&](int n) { return reinterpret_cast<const float*>(b.at(0, n)); };
+  int64_t k = 0;
+  for (; k + kLanes <= depth; k += kLanes) {
+    for (int n = 0; n < kCount; ++n)
+      sums[n] = hn::MulAdd(load(a + k), load(column(n) + k), sums[n]);
+  }
+  for (int n = 0; n < kCount; ++n) {
+    if (k < depth)
+      sums[n] =
+          hn::MulAdd(load_first(a + k, depth - k), load_first(column(n) + k, depth - k), sums[n]);
+    c[n] = hn::GetLane(hn::SumOfLanes(Floats(), sums[n]));
+  }
+}
 
 template <class Family, int... kIndex>
 constexpr MicroKernel describe(std::integer_sequence<int, kIndex...>) {
@@ -168,6 +235,19 @@ template <class Family, int kMostRows>
 constexpr MicroKernel kKernel = describe<Family>(std::make_integer_sequence<int, kMostRows>());
 
 }  // namespace
+
+void row_product(const float* a, const Tile& b, int64_t depth, int64_t columns, float* c) {
+  if (b.row_pitch == sizeof(float)) {
+    int64_t n = 0;
+    for (; n + 4 <= columns; n += 4) dot_columns<4>(a, b.from(0, n), depth, c + n);
+    for (; n < columns; ++n) dot_columns<1>(a, b.from(0, n), depth, c + n);
+  } else {
+    for (int64_t n = 0; n < columns; ++n) c[n] = 0;
+    int64_t k = 0;
+    for (; k + 8 <= depth; k += 8) add_rows<8>(a + k, b.from(k), columns, c);
+    for (; k < depth; ++k) add_rows<1>(a + k, b.from(k), columns, c);
+  }
+}
 
 const MicroKernel* float_product() { return &kKernel<Product<float>, kRows>; }
 // An integer product needs a register more, for the result of its multiplication.
@@ -181,6 +261,7 @@ HWY_AFTER_NAMESPACE();
 namespace subito::cpu {
 namespace {
 
+HWY_EXPORT(row_product);
 HWY_EXPORT(float_product);
 HWY_EXPORT(integer_product);
 HWY_EXPORT(float_depthwise);
@@ -188,24 +269,29 @@ HWY_EXPORT(float_depthwise);
 constexpr int kPlainPanel = 4;
 
 template <class T, int kHeight>
-void plain_product(const Strip& strip) {
+void plain_strip(const Strip& strip, int64_t repeat) {
   for (int64_t column = 0; column < strip.columns; column += kPlainPanel) {
     T sums[kHeight][kPlainPanel] = {};
     const T* b = reinterpret_cast<const T*>(strip.b + column / kPlainPanel * strip.panel_pitch);
     for (int64_t tap = 0; tap < strip.taps; ++tap) {
       for (int64_t k = 0; k < strip.depth; ++k, b += kPlainPanel) {
         for (int r = 0; r < kHeight; ++r) {
-          const T x = reinterpret_cast<const T*>(strip.a[tap][r])[k];
+          const T x = reinterpret_cast<const T*>(strip.a[tap][r] + repeat * strip.a_step)[k];
           for (int n = 0; n < kPlainPanel; ++n) sums[r][n] += x * b[n];
         }
       }
     }
     for (int r = 0; r < kHeight; ++r) {
-      T* c = reinterpret_cast<T*>(strip.c + r * strip.c_pitch) + column;
+      T* c = reinterpret_cast<T*>(strip.c + (repeat * kHeight + r) * strip.c_pitch) + column;
       for (int n = 0; n < kPlainPanel; ++n)
         c[n] = strip.accumulate ? c[n] + sums[r][n] : sums[r][n];
     }
   }
+}
+
+template <class T, int kHeight>
+void plain_product(const Strip& strip) {
+  for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) plain_strip<T, kHeight>(strip, repeat);
 }
 
 template <class T>
@@ -218,6 +304,10 @@ const MicroKernel& product_kernel(DType type) {
   if (type == DType::Float32) return *HWY_DYNAMIC_DISPATCH(float_product)();
   if (type == DType::Float64) return kPlain<double>;
   return element_size(type) == 4 ? *HWY_DYNAMIC_DISPATCH(integer_product)() : kPlain<uint64_t>;
+}
+
+void multiply_row(const float* a, const Tile& b, int64_t depth, int64_t columns, float* c) {
+  HWY_DYNAMIC_DISPATCH(row_product)(a, b, depth, columns, c);
 }
 
 const MicroKernel& depthwise_kernel() { return *HWY_DYNAMIC_DISPATCH(float_depthwise)(); }

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "subito/tensor.h"
+#include "cpu/loops.h"
 
 namespace subito::cpu {
 
@@ -32,6 +32,9 @@ struct Strip {
   /// `prefetch_step` bytes of it every four rows of `b`.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
+  /// How many strips to compute, one below another, and how far each one's A lies from the last's.
+  int64_t repeats = 1;
+  int64_t a_step = 0;
 };
 
 struct MicroKernel {
@@ -46,5 +49,9 @@ struct MicroKernel {
 const MicroKernel& product_kernel(DType type);
 /// For float32 and a depth of 1: `c[r][n] = sum(a[t][r][n] * b[t][n])`.
 const MicroKernel& depthwise_kernel();
+
+/// `c = a b`, for a float32 row `a` and a matrix that is read too seldom to be worth packing. Its
+/// rows or its columns are adjacent.
+void multiply_row(const float* a, const Tile& b, int64_t depth, int64_t columns, float* c);
 
 }  // namespace subito::cpu

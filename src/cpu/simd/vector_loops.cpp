@@ -66,8 +66,12 @@ struct Function {
       return a * b;
     else if constexpr (F == Fn::Div)
       return a / b;
-    else
+    else if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
+      // These instructions give their second operand unless the comparison holds.
+      return hn::IfThenElse(hn::IsNaN(a), a, F == Fn::Min ? hn::Min(a, b) : hn::Max(a, b));
+    } else {
       return hn::IfThenElse(hn::Or(F == Fn::Min ? a < b : a > b, hn::IsNaN(a)), a, b);
+    }
   }
 
   static HWY_INLINE Vector apply(Vector a, Vector b, Vector yes, Vector no) {
@@ -78,36 +82,60 @@ struct Function {
   }
 };
 
-/// Walks along a row. A repeated column is read from a vector of copies, so that one loop serves
+/// Walks along the rows of a tile. A repeated column is read from copies, so that one loop serves
 /// every mix of operands.
-struct Reader {
-  HWY_INLINE void start(const Tile& tile, int64_t row, float* copies) {
-    at = tile.row<float>(row);
-    step = kLanes;
-    if (tile.column_pitch == 0) {
-      store(splat(*at), copies);
-      at = copies;
-      step = 0;
+class Reader {
+ public:
+  /// The most vectors that may be read before `advance`.
+  static constexpr int kReach = 2;
+  using Copies = float[kReach * kLanes];
+
+  HWY_INLINE Reader(const Tile& tile, Copies& copies)
+      : row_(tile.data),
+        pitch_(tile.row_pitch),
+        step_(tile.column_pitch != 0 ? kLanes : 0),
+        copies_(copies) {}
+
+  HWY_INLINE void next_row() {
+    at_ = reinterpret_cast<const float*>(row_);
+    row_ += pitch_;
+    if (step_ == 0) {
+      for (int v = 0; v < kReach; ++v) store(splat(*at_), copies_ + v * kLanes);
+      at_ = copies_;
     }
   }
-  HWY_INLINE Vector next() { return load(std::exchange(at, at + step)); }
+  HWY_INLINE Vector peek(int v) const { return load(at_ + v * kLanes); }
+  HWY_INLINE Vector peek_first(int64_t count) const { return load_first(at_, count); }
+  HWY_INLINE void advance(int vectors) { at_ += vectors * step_; }
+  HWY_INLINE Vector next() { return load(std::exchange(at_, at_ + step_)); }
 
-  const float* at;
-  int64_t step;
+ private:
+  const std::byte* row_;
+  int64_t pitch_;
+  int64_t step_;
+  float* copies_;
+  const float* at_ = nullptr;
 };
 
 template <class Op, size_t... I>
 void map(const LoopArguments& arguments) {
+  HWY_ALIGN Reader::Copies copies[sizeof...(I)];
+  Reader in[] = {Reader(arguments.in[I], copies[I])...};
+  const Tile tile = arguments.out;
+  const int64_t rows = arguments.rows;
   const int64_t columns = arguments.columns;
-  HWY_ALIGN float copies[sizeof...(I)][kLanes];
-  Reader in[sizeof...(I)];
-  for (int64_t r = 0; r < arguments.rows; ++r) {
-    (in[I].start(arguments.in[I], r, copies[I]), ...);
-    float* out = arguments.out.row<float>(r);
-    int64_t c = 0;
-    for (; c + kLanes <= columns; c += kLanes) store(Op::apply(in[I].next()...), out + c);
-    if (c < columns)
-      store_first(Op::apply(load_first(in[I].at, columns - c)...), out + c, columns - c);
+  for (int64_t r = 0; r < rows; ++r) {
+    (in[I].next_row(), ...);
+    float* out = tile.row<float>(r);
+    int64_t left = columns;
+    // The functions of several operands are so cheap that the loop itself would be the cost.
+    for (; sizeof...(I) > 1 && left >= 2 * kLanes; left -= 2 * kLanes, out += 2 * kLanes) {
+      store(Op::apply(in[I].peek(0)...), out);
+      store(Op::apply(in[I].peek(1)...), out + kLanes);
+      (in[I].advance(2), ...);
+    }
+    for (; left >= kLanes; left -= kLanes, out += kLanes) store(Op::apply(in[I].next()...), out);
+    if (left > 0) store_first(Op::apply(in[I].peek_first(left)...), out, left);
   }
 }
 
@@ -154,9 +182,10 @@ void fold_rows(const LoopArguments& arguments) {
   constexpr float kExtreme = F == Fn::Min ? math::kInfinity : -math::kInfinity;
   const Vector identity = splat(F == Fn::Add ? 0 : (F == Fn::Mul ? 1 : kExtreme));
   HWY_ALIGN float lanes[kLanes];
-  Reader in;
+  HWY_ALIGN Reader::Copies copies;
+  Reader in(arguments.in[0], copies);
   for (int64_t r = 0; r < arguments.rows; ++r) {
-    in.start(arguments.in[0], r, lanes);
+    in.next_row();
     Vector total = identity;
     int64_t left = arguments.columns;
     while (left >= 4 * kLanes) {
@@ -172,7 +201,7 @@ void fold_rows(const LoopArguments& arguments) {
     for (; left >= kLanes; left -= kLanes) total = Op::apply(total, in.next());
     if (left > 0) {
       const auto present = hn::FirstN(Floats(), left);
-      total = Op::apply(total, hn::IfThenElse(present, load_first(in.at, left), identity));
+      total = Op::apply(total, hn::IfThenElse(present, in.peek_first(left), identity));
     }
     store(total, lanes);
     for (int64_t half = kLanes / 2; half > 0; half /= 2) {

@@ -161,6 +161,14 @@ TEST(Conv, SeveralBlocksAlongEachAxis) {
   check({.g = {1, {500}, {{4, 2, 1, 1, 0, 1001}}}, .inputs = 2, .outputs = 3, .transposed = true});
 }
 
+TEST(Conv, Pointwise) {
+  for (const Sizes& image : {Sizes{9, 7}, Sizes{20, 1}, Sizes{1, 1}}) {
+    const Geometry g{2, image, {{.output = image[0]}, {.output = image[1]}}};
+    check({.g = g, .inputs = 5, .outputs = 19});
+    check({.g = g, .groups = 2, .inputs = 5, .outputs = 19, .transposed = true, .gap = 3});
+  }
+}
+
 TEST(Conv, EmptySizes) {
   const ir::WindowAxis axis{3, 2, 1, 2, 0, 4};
   for (const bool transposed : {false, true}) {
