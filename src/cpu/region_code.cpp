@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "base/dtype.h"
@@ -21,7 +22,14 @@ bool is_narrow_float(DType dtype) { return float_format(dtype).has_value(); }
 class Translator {
  public:
   Translator(const ir::Region& region, std::span<const ir::Buffer> buffers)
-      : code_(region.code), buffers_(buffers) {
+      : code_(region.code),
+        buffers_(buffers),
+        varying_(ir::varying_axes(region)),
+        uses_(code_.size()) {
+    for (const Instruction& instruction : code_) {
+      for (const int operand : instruction.operands) ++uses_[operand];
+    }
+    for (const ir::Store& store : region.stores) ++uses_[store.value];
     for (const Instruction& instruction : code_) {
       values_.push_back(std::visit([&](const auto& what) { return translate(what, instruction); },
                                    instruction.what));
@@ -104,19 +112,40 @@ class Translator {
   }
 
   int translate(Fn fn, const Instruction& instruction) {
-    std::vector<int> operands;
-    for (const int operand : instruction.operands) operands.push_back(values_[operand]);
-    const DType type = type_of(instruction.operands.back());
-    if (fn == Fn::Select && type == DType::Float32) {
-      const Instruction& condition = code_[instruction.operands[0]];
+    const std::vector<int>& operands = instruction.operands;
+    const DType type = type_of(operands.back());
+    if (type == DType::Float32 && fn == Fn::Select) {
+      const Instruction& condition = code_[operands[0]];
       const Fn* compare = std::get_if<Fn>(&condition.what);
       if (compare != nullptr && type_of(condition.operands.back()) == type) {
-        return map(vector_loops().compare_and_select(*compare), type,
-                   {values_[condition.operands[0]], values_[condition.operands[1]], operands[1],
-                    operands[2]});
+        return map(
+            vector_loops().compare_and_select(*compare), type,
+            values_of({condition.operands[0], condition.operands[1], operands[1], operands[2]}));
       }
     }
-    return map(function_loop(fn, type), register_type(instruction.dtype), std::move(operands));
+    if (type == DType::Float32 && operands.size() == 2) {
+      std::optional<int> pair = pair_up(operands[0], fn, operands[1]);
+      if (!pair && (fn == Fn::Add || fn == Fn::Mul)) pair = pair_up(operands[1], fn, operands[0]);
+      if (pair) return *pair;
+    }
+    return map(function_loop(fn, type), register_type(instruction.dtype), values_of(operands));
+  }
+
+  /// One loop for `outer(first, second)` and the function that gives `first`, if that is no loss.
+  std::optional<int> pair_up(int first, Fn outer, int second) {
+    const Fn* inner = std::get_if<Fn>(&code_[first].what);
+    const bool is_plain = inner != nullptr && ops_[values_[first]].operands.size() == 2;
+    if (!is_plain || uses_[first] > 1 || (varying_[second] & ~varying_[first]) != 0)
+      return std::nullopt;
+    const Loop loop = vector_loops().pair(*inner, outer);
+    if (loop == nullptr) return std::nullopt;
+    return map(loop, DType::Float32,
+               values_of({code_[first].operands[0], code_[first].operands[1], second}));
+  }
+
+  std::vector<int> values_of(std::vector<int> instructions) const {
+    for (int& instruction : instructions) instruction = values_[instruction];
+    return instructions;
   }
 
   int translate(const ir::Cast& cast, const Instruction& instruction) {
@@ -157,6 +186,8 @@ class Translator {
 
   std::span<const Instruction> code_;
   std::span<const ir::Buffer> buffers_;
+  std::vector<uint32_t> varying_;
+  std::vector<int> uses_;
   std::vector<int> values_;  ///< The operation for each instruction.
   std::vector<TileOp> ops_;
 };

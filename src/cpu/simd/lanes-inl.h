@@ -39,16 +39,6 @@ HWY_INLINE Vector load_first(const float* from, int64_t count) {
 #endif
 }
 
-HWY_INLINE void store_first(Vector x, float* to, int64_t count) {
-#if HWY_MEM_OPS_MIGHT_FAULT
-  float lanes[kLanes];
-  store(x, lanes);
-  for (int64_t i = 0; i < count && i < kLanes; ++i) to[i] = lanes[i];
-#else
-  hn::BlendedStore(x, hn::FirstN(Floats(), count), Floats(), to);
-#endif
-}
-
 }  // namespace subito::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -184,9 +184,12 @@ struct Depthwise {
       for (; column + kPanel <= strip.columns; column += kPanel) {
         panel<kHeight, kPanelVectors, false>(strip, repeat, column, kPanel);
       }
-      for (; column < strip.columns; column += kLanes) {
-        panel<kHeight, 1, true>(strip, repeat, column, HWY_MIN(strip.columns - column, kLanes));
+      if (column + kLanes <= strip.columns) {
+        panel<kHeight, 1, false>(strip, repeat, column, kLanes);
+        column += kLanes;
       }
+      if (column < strip.columns)
+        panel<kHeight, 1, true>(strip, repeat, column, strip.columns - column);
     }
   }
 };
@@ -219,10 +222,8 @@ HWY_INLINE void dot_columns(const float* a, Tile b, int64_t depth, float* c) {
       sums[n] = hn::MulAdd(load(a + k), load(column(n) + k), sums[n]);
   }
   for (int n = 0; n < kCount; ++n) {
-    if (k < depth)
-      sums[n] =
-          hn::MulAdd(load_first(a + k, depth - k), load_first(column(n) + k, depth - k), sums[n]);
     c[n] = hn::GetLane(hn::SumOfLanes(Floats(), sums[n]));
+    for (int64_t i = k; i < depth; ++i) c[n] += a[i] * column(n)[i];
   }
 }
 

@@ -105,7 +105,11 @@ class Reader {
     }
   }
   HWY_INLINE Vector peek(int v) const { return load(at_ + v * kLanes); }
-  HWY_INLINE Vector peek_first(int64_t count) const { return load_first(at_, count); }
+  /// These two look `column` elements on.
+  HWY_INLINE Vector vector_at(int64_t column) const {
+    return load(step_ != 0 ? at_ + column : at_);
+  }
+  HWY_INLINE float element_at(int64_t column) const { return step_ != 0 ? at_[column] : *at_; }
   HWY_INLINE void advance(int vectors) { at_ += vectors * step_; }
   HWY_INLINE Vector next() { return load(std::exchange(at_, at_ + step_)); }
 
@@ -117,6 +121,8 @@ class Reader {
   const float* at_ = nullptr;
 };
 
+/// Masked loads and stores are slow or unsafe on some processors, so a row shorter than a vector
+/// goes an element at a time, and a longer one ends with a vector that overlaps the one before.
 template <class Op, size_t... I>
 void map(const LoopArguments& arguments) {
   HWY_ALIGN Reader::Copies copies[sizeof...(I)];
@@ -127,16 +133,43 @@ void map(const LoopArguments& arguments) {
   for (int64_t r = 0; r < rows; ++r) {
     (in[I].next_row(), ...);
     float* out = tile.row<float>(r);
-    int64_t left = columns;
+    if (HWY_UNLIKELY(columns < kLanes)) {
+      for (int64_t c = 0; c < columns; ++c)
+        out[c] = hn::GetLane(Op::apply(splat(in[I].element_at(c))...));
+      continue;
+    }
+    // It is computed first, as `out` may be an operand.
+    const Vector last = Op::apply(in[I].vector_at(columns - kLanes)...);
+    float* const end = out + columns - kLanes;
     // The functions of several operands are so cheap that the loop itself would be the cost.
-    for (; sizeof...(I) > 1 && left >= 2 * kLanes; left -= 2 * kLanes, out += 2 * kLanes) {
+    for (; sizeof...(I) > 1 && out + kLanes < end; out += 2 * kLanes) {
       store(Op::apply(in[I].peek(0)...), out);
       store(Op::apply(in[I].peek(1)...), out + kLanes);
       (in[I].advance(2), ...);
     }
-    for (; left >= kLanes; left -= kLanes, out += kLanes) store(Op::apply(in[I].next()...), out);
-    if (left > 0) store_first(Op::apply(in[I].peek_first(left)...), out, left);
+    for (; out < end; out += kLanes) store(Op::apply(in[I].next()...), out);
+    store(last, end);
   }
+}
+
+/// `Outer(Inner(a, b), c)`.
+template <Fn Inner, Fn Outer>
+struct Pair {
+  static HWY_INLINE Vector apply(Vector a, Vector b, Vector c) {
+    return Function<Outer>::apply(Function<Inner>::apply(a, b), c);
+  }
+};
+
+/// The pairs that biases, residuals, norms and clipped activations are made of. A product is never
+/// paired with a sum after it, which the compiler would then round only once.
+Loop pair(Fn inner, Fn outer) {
+  using enum Fn;
+  if (inner == Add && outer == Add) return map<Pair<Add, Add>, 0, 1, 2>;
+  if (inner == Add && outer == Max) return map<Pair<Add, Max>, 0, 1, 2>;
+  if (inner == Sub && outer == Mul) return map<Pair<Sub, Mul>, 0, 1, 2>;
+  if (inner == Max && outer == Min) return map<Pair<Max, Min>, 0, 1, 2>;
+  if (inner == Min && outer == Mul) return map<Pair<Min, Mul>, 0, 1, 2>;
+  return nullptr;
 }
 
 Loop function(Fn fn) {
@@ -199,14 +232,12 @@ void fold_rows(const LoopArguments& arguments) {
       total = Op::apply(total, run);
     }
     for (; left >= kLanes; left -= kLanes) total = Op::apply(total, in.next());
-    if (left > 0) {
-      const auto present = hn::FirstN(Floats(), left);
-      total = Op::apply(total, hn::IfThenElse(present, in.peek_first(left), identity));
-    }
+
     store(total, lanes);
     for (int64_t half = kLanes / 2; half > 0; half /= 2) {
       for (int64_t i = 0; i < half; ++i) lanes[i] = ir::apply<F>(lanes[i], lanes[i + half]);
     }
+    for (int64_t c = 0; c < left; ++c) lanes[0] = ir::apply<F>(lanes[0], in.element_at(c));
     *arguments.out.row<float>(r) = lanes[0];
   }
 }
@@ -357,7 +388,8 @@ void transpose(int64_t rows, int64_t columns, Tile from, Tile to) {
   }
 }
 
-constexpr VectorLoops kLoops{function, fold, compare_and_select, convert, copy_rows, transpose};
+constexpr VectorLoops kLoops{function, pair,      fold,     compare_and_select,
+                             convert,  copy_rows, transpose};
 
 }  // namespace
 

@@ -10,6 +10,8 @@ namespace subito::cpu {
 struct VectorLoops {
   /// On float32.
   Loop (*function)(ir::Fn fn);
+  /// `outer(inner(in[0], in[1]), in[2])` on float32.
+  Loop (*pair)(ir::Fn inner, ir::Fn outer);
   Loop (*fold)(ir::Fn fn);
   /// `compare(in[0], in[1]) ? in[2] : in[3]` on float32, for Equal, Less and LessEqual.
   Loop (*compare_and_select)(ir::Fn compare);

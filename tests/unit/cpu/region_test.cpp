@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 
 #include "base/checked.h"
 #include "cpu/harness.h"
@@ -64,6 +65,38 @@ TEST(Region, BroadcastsAlongAnyAxes) {
                      {{5, dense(h.output(dtype, std::ssize(expected)), shape)},
                       {5, dense(h.output(dtype, std::ssize(expected)), shape)}}});
       for_each_instruction_set([&] { ASSERT_EQ(h.run(), std::vector(2, expected)) << mask; });
+    }
+  }
+}
+
+TEST(Region, TwoFunctionsInARowRoundAsEachDoesAlone) {
+  const std::map<Fn, float (*)(float, float)> functions{{Fn::Add, ir::apply<Fn::Add>},
+                                                        {Fn::Sub, ir::apply<Fn::Sub>},
+                                                        {Fn::Mul, ir::apply<Fn::Mul>},
+                                                        {Fn::Min, ir::apply<Fn::Min>},
+                                                        {Fn::Max, ir::apply<Fn::Max>}};
+  std::vector<float> x;
+  for (int i = 0; i < 47; ++i) x.push_back(std::sin(static_cast<float>(i)));
+  for (const auto& [inner, first] : functions) {
+    for (const auto& [outer, second] : functions) {
+      for (const bool swapped : {false, true}) {
+        Numbers expected;
+        for (int i = 0; i < 45; ++i) {
+          const float between = first(x[i], x[i + 1]);
+          expected.push_back(swapped ? second(x[i + 2], between) : second(between, x[i + 2]));
+        }
+        Harness h;
+        const int in = h.input(Float32, {x.begin(), x.end()});
+        add_region(h, {{45},
+                       0,
+                       {{ir::Access{in, {0, {1}}}},
+                        {ir::Access{in, {1, {1}}}},
+                        {ir::Access{in, {2, {1}}}},
+                        {inner, Float32, {0, 1}},
+                        {outer, Float32, {swapped ? 2 : 3, swapped ? 3 : 2}}},
+                       {{4, dense(h.output(Float32, 45), {45})}}});
+        for_each_instruction_set([&] { ASSERT_EQ(h.run()[0], expected); });
+      }
     }
   }
 }
