@@ -1,21 +1,81 @@
 #include "passes/pipeline.h"
 
+#include <cstdlib>
+#include <string_view>
+
+#include "base/error.h"
+#include "passes/passes.h"
 #include "passes/schedule/scheduler.h"
 
 namespace subito::passes {
 namespace {
+
+#ifdef NDEBUG
+constexpr bool kVerifies = false;
+#else
+constexpr bool kVerifies = true;
+#endif
+
+/// Scales, masks and indices are folded early, for the passes to see. Weights wait for the last
+/// folding, which then reads each of them once, whatever was done to it on the way.
+constexpr int64_t kSmallConstant = 4096;
+
+struct Pass {
+  bool enabled;
+  std::function<void(ir::Graph&)> run;
+};
+
+std::vector<Pass> passes_for(const Settings& settings) {
+  const bool basic = settings.level >= Optimization::Basic;
+  const bool extended = settings.level >= Optimization::Extended;
+  const bool all = settings.level >= Optimization::All;
+  const bool folds = basic && settings.evaluate;
+  const DType narrow = settings.precision == Precision::Fp16 ? DType::Float16 : DType::BFloat16;
+  return {
+      {basic, simplify},
+      {folds, [&](ir::Graph& graph) { fold_constants(graph, settings.evaluate, kSmallConstant); }},
+      {folds, simplify},
+      {extended, recognize_gelu},
+      {extended, recognize_norms},
+      {extended, recognize_attention},
+      {extended, simplify},
+      {folds, fold_batch_norms},
+      {all && folds, merge_sibling_matmuls},
+      {settings.precision != Precision::Fp32,
+       [=](ir::Graph& graph) { lower_precision(graph, narrow, folds); }},
+      {true, [&](ir::Graph& graph) { spell_out_attention(graph, settings); }},
+      {settings.adapt != nullptr, settings.adapt},
+      {folds, [&](ir::Graph& graph) { fold_constants(graph, settings.evaluate); }},
+  };
+}
 
 Fusion fusion_at(Optimization level) {
   if (level == Optimization::None) return Fusion::None;
   return level == Optimization::Basic ? Fusion::Regions : Fusion::All;
 }
 
+/// Prints to stderr if $SUBITO_DUMP mentions `name`.
+void dump(std::string_view name, const auto& printable) {
+  const char* asked = std::getenv("SUBITO_DUMP");
+  if (asked != nullptr && std::string_view(asked).find(name) != std::string_view::npos) {
+    fmt::print(stderr, "{}:\n{}\n", name, to_string(printable));
+  }
+}
+
 }  // namespace
 
 ir::Schedule compile(ir::Graph& graph, const Settings& settings) {
-  if (settings.adapt) settings.adapt(graph);
   graph.prune();
-  return make_schedule(graph, fusion_at(settings.level));
+  for (const Pass& pass : passes_for(settings)) {
+    if (!pass.enabled) continue;
+    pass.run(graph);
+    if (kVerifies) ir::verify(graph);
+  }
+  dump("graph", graph);
+  ir::Schedule schedule = make_schedule(graph, fusion_at(settings.level));
+  dump("schedule", schedule);
+  if (kVerifies) verify(schedule);
+  return schedule;
 }
 
 }  // namespace subito::passes

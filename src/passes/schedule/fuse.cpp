@@ -23,7 +23,7 @@ class Fuser {
   }
 
   void add(Step step) {
-    if (has_anchor(step) || !merge_into_a_writer(step)) append(std::move(step));
+    if (has_anchor(step) || !merge(step)) append(std::move(step));
   }
 
   std::vector<Step> take_steps() && {
@@ -39,6 +39,8 @@ class Fuser {
     int readers = 0;  ///< Steps that still load the buffer, those to come included.
     int last_write = -1;
     int last_read = -1;
+    /// The latest steps whose stores to the buffer are final. A concatenation has several.
+    std::vector<int> writers;
   };
 
   void append(Step step) {
@@ -47,59 +49,74 @@ class Fuser {
   }
 
   void record(int position) {
+    constexpr size_t kMostWriters = 4;
     const Step& step = *steps_[position];
     const auto raise = [&](int& last) { last = std::max(last, position); };
     for (const int buffer : buffers_read(step)) raise(uses_[buffer].last_read);
     for (const int buffer : buffers_written(step)) {
-      raise(uses_[buffer].last_write);
-      if (scatters(step.region)) raise(uses_[buffer].last_read);
+      Use& use = uses_[buffer];
+      raise(use.last_write);
+      if (scatters(step.region)) {
+        raise(use.last_read);
+        use.writers.clear();
+      } else if (std::ranges::count(use.writers, position) == 0) {
+        if (use.writers.size() == kMostWriters) use.writers.erase(use.writers.begin());
+        use.writers.push_back(position);
+      }
     }
   }
 
-  /// The steps that last wrote the buffers, the latest first.
-  std::vector<int> writers_of(const std::vector<int>& buffers) const {
-    std::vector<int> writers;
-    for (const int buffer : buffers) {
-      if (uses_[buffer].last_write >= 0) writers.push_back(uses_[buffer].last_write);
-    }
-    std::ranges::sort(writers, std::greater());
-    writers.erase(std::unique(writers.begin(), writers.end()), writers.end());
-    return writers;
+  /// The steps to try: those that wrote the buffers, the latest first, then those that read them.
+  std::vector<int> hosts_for(const std::vector<int>& buffers) const {
+    std::vector<int> hosts;
+    const auto add = [&](int position) {
+      if (position < 0 || !steps_[position] || std::ranges::count(hosts, position) > 0) return;
+      if (fusion_ == Fusion::All || !has_anchor(*steps_[position])) hosts.push_back(position);
+    };
+    for (const int buffer : buffers) std::ranges::for_each(uses_[buffer].writers, add);
+    std::ranges::sort(hosts, std::greater());
+    for (const int buffer : buffers) add(uses_[buffer].last_read);
+    return hosts;
   }
 
-  bool can_postpone(int position) const {
-    return std::ranges::all_of(buffers_written(*steps_[position]),
+  bool can_postpone(int position, const std::vector<int>& written) const {
+    return std::ranges::all_of(written,
                                [&](int buffer) { return uses_[buffer].last_read <= position; });
   }
 
-  /// All that the reader needs is ready at its latest writer. An earlier one must move to the end.
-  bool merge_into_a_writer(const Step& reader) {
-    const std::vector<int> read = buffers_read(reader);
-    const std::vector<int> writers = writers_of(read);
-    for (const int position : writers) {
-      const bool is_latest = position == writers.front();
-      if (!steps_[position] || (!is_latest && !can_postpone(position))) continue;
-      Step& writer = *steps_[position];
-      if (has_anchor(writer) && fusion_ != Fusion::All) continue;
-      const std::vector<int> written = buffers_written(writer);
-      if (!merge_into(writer, reader)) continue;
-      for (const int buffer : read) {
-        if (std::ranges::count(written, buffer) > 0) release(buffer, writer.region);
-      }
-      if (is_latest) {
-        record(position);
-      } else {
-        append(*std::exchange(steps_[position], std::nullopt));
-      }
-      return true;
+  /// What the guest reads of the host's buffers is passed in registers. If the rest is not ready
+  /// in time, the host moves to the end.
+  bool merge_at(int position, const Step& guest, const std::vector<int>& read) {
+    Step& host = *steps_[position];
+    const std::vector<int> written = buffers_written(host);
+    const auto is_passed = [&](int buffer) { return std::ranges::count(written, buffer) > 0; };
+    const bool is_ready = std::ranges::all_of(read, [&](int buffer) {
+      const Use& use = uses_[buffer];
+      return use.last_write <= position || std::ranges::count(use.writers, position) > 0;
+    });
+    if (!is_ready && !can_postpone(position, written)) return false;
+    if (!merge_into(host, guest)) return false;
+    for (const int buffer : read) {
+      if (is_passed(buffer)) release(buffer, host.region);
     }
-    return false;
+    if (is_ready) {
+      record(position);
+    } else {
+      append(*std::exchange(steps_[position], std::nullopt));
+    }
+    return true;
+  }
+
+  bool merge(const Step& guest) {
+    const std::vector<int> read = buffers_read(guest);
+    return std::ranges::any_of(hosts_for(read),
+                               [&](int position) { return merge_at(position, guest, read); });
   }
 
   /// One reader no longer loads the buffer. After the last, the store makes room for others.
-  void release(int buffer, Region& writer) {
+  void release(int buffer, Region& host) {
     if (--uses_[buffer].readers > 0 || buffers_[buffer].kind != Buffer::Kind::Temporary) return;
-    std::erase_if(writer.stores, [&](const Store& store) { return store.to.buffer == buffer; });
+    std::erase_if(host.stores, [&](const Store& store) { return store.to.buffer == buffer; });
   }
 
   const std::vector<Buffer>& buffers_;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "passes/schedule/storage.h"
-
 namespace subito::passes {
 
 using namespace ir;
@@ -24,6 +22,11 @@ bool keeps_axes(const Gather& gather, int rank) {
 }
 
 }  // namespace
+
+bool Requirement::is_met_by(const Affine& at, const Shape& shape) const {
+  if (!unit_stride_serves) return at == dense(shape, order);
+  return shape[order.back()] == 1 || at.strides[order.back()] == 1;
+}
 
 std::optional<Requirement> requirement(Value user, size_t operand) {
   const int rank = user.operand(operand).rank();

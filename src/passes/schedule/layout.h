@@ -12,6 +12,8 @@ namespace subito::passes {
 struct Requirement {
   Order order;              ///< Dense in this order always serves.
   bool unit_stride_serves;  ///< So does any layout with stride 1 on that order's last axis.
+
+  bool is_met_by(const ir::Affine& at, const ir::Shape& shape) const;
 };
 std::optional<Requirement> requirement(ir::Value user, size_t operand);
 

@@ -29,12 +29,6 @@ std::vector<int> reduced_axes(Value value) {
   return value.as<Reduce>()->axes;
 }
 
-bool meets(const Strided& place, const Requirement& needed) {
-  if (!needed.unit_stride_serves) return place.at == dense(place.shape, needed.order);
-  const int axis = needed.order.back();
-  return place.shape[axis] == 1 || place.at.strides[axis] == 1;
-}
-
 bool is_empty(const Shape& shape) { return std::ranges::find(shape, Dim(0)) != shape.end(); }
 
 class Lowering {
@@ -181,7 +175,7 @@ class Lowering {
     Strided place = places_[operand.id()].value();
     const std::optional<Requirement> needed = requirement(anchor, index);
     if (!needed) return place;
-    if (!meets(place, *needed)) place = copy(operand, needed->order);
+    if (!needed->is_met_by(place.at, place.shape)) place = copy(operand, needed->order);
     if (needed->unit_stride_serves) {
       place.at.strides[needed->order.back()] = 1;
     } else {

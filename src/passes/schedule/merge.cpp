@@ -14,8 +14,8 @@ namespace {
 
 /// An axis of a space that is fine enough for both regions, as a part of an axis of each.
 struct Piece {
-  View::Axis writer;
-  View::Axis reader;
+  View::Axis host;
+  View::Axis guest;
 };
 
 /// What is left of a region's axis after its inner parts have become pieces.
@@ -52,23 +52,24 @@ std::optional<Piece> take_piece(std::vector<Remainder>& written, std::vector<Rem
   return std::nullopt;
 }
 
-/// Pairs the regions' points so that `load` reads at each what `store` writes there. The pieces of
-/// an axis come outermost first. A reader of a fold's result may lack all the reduced axes.
-std::optional<std::vector<Piece>> pair_points(const Region& writer, const Affine& store,
-                                              const Region& reader, const Affine& load) {
-  if (store.offset != load.offset) return std::nullopt;
-  std::vector<Remainder> written = remainders(writer.shape, store);
-  std::vector<Remainder> read = remainders(reader.shape, load);
+/// Pairs the regions' points so that at each, `load` and the host's `shared` are one place. The
+/// pieces of an axis come outermost first. A guest of a fold's result may lack all the reduced
+/// axes.
+std::optional<std::vector<Piece>> pair_points(const Region& host, const Affine& shared,
+                                              const Region& guest, const Affine& load) {
+  if (shared.offset != load.offset) return std::nullopt;
+  std::vector<Remainder> written = remainders(host.shape, shared);
+  std::vector<Remainder> read = remainders(guest.shape, load);
   std::vector<Piece> pieces;
   while (auto piece = take_piece(written, read)) pieces.push_back(std::move(*piece));
 
   const auto is_left = [](const Remainder& rest) { return rest.axis.size != 1; };
   if (std::ranges::any_of(read, is_left)) return std::nullopt;
   const bool has_reduced_piece = std::ranges::any_of(
-      pieces, [&](const Piece& piece) { return is_reduced(writer, piece.writer.source); });
+      pieces, [&](const Piece& piece) { return is_reduced(host, piece.host.source); });
   for (const Remainder& rest : written) {
     if (!is_left(rest)) continue;
-    if (has_reduced_piece || !is_reduced(writer, rest.axis.source) || rest.stride != 0) {
+    if (has_reduced_piece || !is_reduced(host, rest.axis.source) || rest.stride != 0) {
       return std::nullopt;
     }
     pieces.push_back({rest.axis, {rest.axis.size}});
@@ -81,63 +82,63 @@ std::optional<std::vector<Piece>> pair_points(const Region& writer, const Affine
 
 /// The merged region's points, as a view of each region's.
 struct Alignment {
-  View writer;
-  View reader;
+  View host;
+  View guest;
 };
 
-/// An epilogue's shape is fixed, so the reader must step through the pieces of each axis as one.
-std::optional<Alignment> align_to_epilogue(const Region& writer, Region reader,
+/// An epilogue's shape is fixed, so the guest must step through the pieces of each axis as one.
+std::optional<Alignment> align_to_epilogue(const Region& host, Region guest,
                                            const Alignment& pieces) {
-  Alignment whole{permutation(writer.shape, row_major(static_cast<int>(writer.shape.size()))),
-                  {pieces.reader.starts, std::vector<View::Axis>(writer.shape.size(), {1})}};
-  reindex(reader, pieces.reader);
-  for (int i = 0; i < std::ssize(pieces.writer.axes); ++i) {
-    const int axis = pieces.writer.axes[i].source;
+  Alignment whole{permutation(host.shape, row_major(static_cast<int>(host.shape.size()))),
+                  {pieces.guest.starts, std::vector<View::Axis>(host.shape.size(), {1})}};
+  reindex(guest, pieces.guest);
+  for (int i = 0; i < std::ssize(pieces.host.axes); ++i) {
+    const int axis = pieces.host.axes[i].source;
     if (axis == View::kBroadcast) continue;
-    if (i > 0 && pieces.writer.axes[i - 1].source == axis && !can_join(reader, i - 1, i)) {
+    if (i > 0 && pieces.host.axes[i - 1].source == axis && !can_join(guest, i - 1, i)) {
       return std::nullopt;
     }
-    whole.reader.axes[axis] = pieces.reader.axes[i];
-    whole.reader.axes[axis].size = writer.shape[axis];
+    whole.guest.axes[axis] = pieces.guest.axes[i];
+    whole.guest.axes[axis].size = host.shape[axis];
   }
   return whole;
 }
 
-std::optional<Alignment> align(const Step& step, const Affine& store, const Region& reader,
+std::optional<Alignment> align(const Step& step, const Affine& shared, const Region& guest,
                                const Affine& load) {
-  const Region& writer = step.region;
-  std::optional<std::vector<Piece>> pieces = pair_points(writer, store, reader, load);
+  const Region& host = step.region;
+  std::optional<std::vector<Piece>> pieces = pair_points(host, shared, guest, load);
   if (!pieces) return std::nullopt;
   // The order of axes is that of the region that folds, which has its reduced axes together.
-  const auto leader = reader.reduced != 0 && writer.reduced == 0 ? &Piece::reader : &Piece::writer;
+  const auto leader = guest.reduced != 0 && host.reduced == 0 ? &Piece::guest : &Piece::host;
   std::ranges::stable_sort(*pieces, {}, [&](const Piece& piece) { return (piece.*leader).source; });
 
-  Alignment alignment{{Shape(writer.shape.size()), {}}, {Shape(reader.shape.size()), {}}};
+  Alignment alignment{{Shape(host.shape.size()), {}}, {Shape(guest.shape.size()), {}}};
   for (const Piece& piece : *pieces) {
-    if (writer.reduced != 0 && reader.reduced != 0 &&
-        is_reduced(writer, piece.writer.source) != is_reduced(reader, piece.reader.source)) {
+    if (host.reduced != 0 && guest.reduced != 0 &&
+        is_reduced(host, piece.host.source) != is_reduced(guest, piece.guest.source)) {
       return std::nullopt;
     }
-    alignment.writer.axes.push_back(piece.writer);
-    alignment.reader.axes.push_back(piece.reader);
+    alignment.host.axes.push_back(piece.host);
+    alignment.guest.axes.push_back(piece.guest);
   }
-  return has_anchor(step) ? align_to_epilogue(writer, reader, alignment) : alignment;
+  return has_anchor(step) ? align_to_epilogue(host, guest, alignment) : alignment;
 }
 
-/// For each instruction of the reader, the writer's instruction that it loads, or -1. Nothing if
-/// it also loads from the writer's buffers in some other way.
-std::optional<std::vector<int>> forwarded_values(const Region& writer, const Region& reader,
+/// For each instruction of the guest, the host's instruction that it loads, or -1. Nothing if
+/// it also loads from the host's buffers in some other way.
+std::optional<std::vector<int>> forwarded_values(const Region& host, const Region& guest,
                                                  const Alignment& alignment) {
-  std::vector<int> values(reader.code.size(), -1);
+  std::vector<int> values(guest.code.size(), -1);
   for (size_t i = 0; i < values.size(); ++i) {
-    const auto* load = std::get_if<Access>(&reader.code[i].what);
+    const auto* load = std::get_if<Access>(&guest.code[i].what);
     if (!load) continue;
     bool is_written = false;
-    for (const Store& store : writer.stores) {
+    for (const Store& store : host.stores) {
       if (store.to.buffer != load->buffer) continue;
       is_written = true;
       if (load->lookups.empty() &&
-          through(store.to.at, alignment.writer) == through(load->at, alignment.reader)) {
+          through(store.to.at, alignment.host) == through(load->at, alignment.guest)) {
         values[i] = store.value;
       }
     }
@@ -147,28 +148,28 @@ std::optional<std::vector<int>> forwarded_values(const Region& writer, const Reg
 }
 
 /// `Cast::Mode::Bits` goes by its operand's dtype, which a store may have changed.
-bool reinterprets_another_dtype(const Region& writer, const Region& reader,
+bool reinterprets_another_dtype(const Region& host, const Region& guest,
                                 const std::vector<int>& forwarded) {
-  return std::ranges::any_of(reader.code, [&](const Instruction& instruction) {
+  return std::ranges::any_of(guest.code, [&](const Instruction& instruction) {
     const auto* cast = std::get_if<Cast>(&instruction.what);
     if (!cast || cast->mode != Cast::Mode::Bits) return false;
     const int operand = instruction.operands[0];
     return forwarded[operand] >= 0 &&
-           writer.code[forwarded[operand]].dtype != reader.code[operand].dtype;
+           host.code[forwarded[operand]].dtype != guest.code[operand].dtype;
   });
 }
 
-void append(Region& writer, Region reader, std::vector<int> positions) {
+void append(Region& host, Region guest, std::vector<int> positions) {
   for (size_t i = 0; i < positions.size(); ++i) {
     if (positions[i] >= 0) continue;
-    renumber(reader.code[i], positions);
-    positions[i] = add_instruction(writer, std::move(reader.code[i]));
+    renumber(guest.code[i], positions);
+    positions[i] = add_instruction(host, std::move(guest.code[i]));
   }
-  for (Store& store : reader.stores) {
+  for (Store& store : guest.stores) {
     renumber(store, positions);
-    writer.stores.push_back(std::move(store));
+    host.stores.push_back(std::move(store));
   }
-  writer.reduced |= reader.reduced;
+  host.reduced |= guest.reduced;
 }
 
 bool can_fail(const Region& region) {
@@ -178,58 +179,73 @@ bool can_fail(const Region& region) {
   });
 }
 
-void merge_origins(Step& writer, const Step& reader) {
-  const bool reader_leads =
-      !has_anchor(writer) && can_fail(reader.region) && !can_fail(writer.region);
-  auto origins = reader_leads ? reader.origins : writer.origins;
-  for (const auto& origin : reader_leads ? writer.origins : reader.origins) {
+void merge_origins(Step& host, const Step& guest) {
+  const bool guest_leads = !has_anchor(host) && can_fail(guest.region) && !can_fail(host.region);
+  auto origins = guest_leads ? guest.origins : host.origins;
+  for (const auto& origin : guest_leads ? host.origins : guest.origins) {
     if (std::ranges::find(origins, origin) == origins.end()) origins.push_back(origin);
   }
-  writer.origins = std::move(origins);
+  host.origins = std::move(origins);
 }
 
-bool has_room(const Step& writer, const Step& reader) {
-  if (writer.region.code.size() + reader.region.code.size() > kMostInstructions) return false;
+bool has_room(const Step& host, const Step& guest) {
+  if (host.region.code.size() + guest.region.code.size() > kMostInstructions) return false;
   // Stores are counted one by one, since the parts of a concatenation share a buffer.
-  const std::vector<int> written = buffers_written(writer);
-  std::vector<int> read = buffers_read(writer);
-  for (const int buffer : buffers_read(reader)) {
+  const std::vector<int> written = buffers_written(host);
+  std::vector<int> read = buffers_read(host);
+  for (const int buffer : buffers_read(guest)) {
     if (std::ranges::count(written, buffer) + std::ranges::count(read, buffer) == 0) {
       read.push_back(buffer);
     }
   }
-  return read.size() + writer.region.stores.size() + reader.region.stores.size() <= kMostBuffers;
+  return read.size() + host.region.stores.size() + guest.region.stores.size() <= kMostBuffers;
 }
 
-bool merge_at(Step& writer, const Affine& store, const Step& reader, const Affine& load) {
-  const std::optional<Alignment> alignment = align(writer, store, reader.region, load);
+bool merge_at(Step& host, const Affine& shared, const Step& guest, const Affine& load) {
+  const std::optional<Alignment> alignment = align(host, shared, guest.region, load);
   if (!alignment) return false;
-  auto forwarded = forwarded_values(writer.region, reader.region, *alignment);
-  if (!forwarded || reinterprets_another_dtype(writer.region, reader.region, *forwarded)) {
+  auto forwarded = forwarded_values(host.region, guest.region, *alignment);
+  if (!forwarded || reinterprets_another_dtype(host.region, guest.region, *forwarded)) {
     return false;
   }
-  merge_origins(writer, reader);
-  Region moved = reader.region;
-  reindex(moved, alignment->reader);
-  reindex(writer.region, alignment->writer);
-  append(writer.region, std::move(moved), std::move(*forwarded));
-  if (!has_anchor(writer)) coalesce(writer.region);
+  merge_origins(host, guest);
+  Region moved = guest.region;
+  reindex(moved, alignment->guest);
+  reindex(host.region, alignment->host);
+  append(host.region, std::move(moved), std::move(*forwarded));
+  if (!has_anchor(host)) coalesce(host.region);
   return true;
+}
+
+std::vector<Access> plain_loads(const Region& region) {
+  std::vector<Access> loads;
+  for (const Instruction& instruction : region.code) {
+    const auto* load = std::get_if<Access>(&instruction.what);
+    if (load && load->lookups.empty()) loads.push_back(*load);
+  }
+  return loads;
+}
+
+/// The accesses that may line another region up with this step's. Sharing only a load is no reason
+/// to weigh down an anchor.
+std::vector<Access> meeting_points(const Step& host) {
+  std::vector<Access> accesses;
+  for (const Store& store : host.region.stores) accesses.push_back(store.to);
+  if (has_anchor(host)) return accesses;
+  for (Access& load : plain_loads(host.region)) accesses.push_back(std::move(load));
+  return accesses;
 }
 
 }  // namespace
 
-bool merge_into(Step& writer, const Step& reader) {
-  if (writer.result || scatters(writer.region) || scatters(reader.region)) return false;
-  if (has_anchor(writer) && reader.region.reduced != 0) return false;
-  if (!has_room(writer, reader)) return false;
-  for (const Instruction& instruction : reader.region.code) {
-    const auto* load = std::get_if<Access>(&instruction.what);
-    if (!load) continue;
-    for (const Store& store : writer.region.stores) {
-      if (store.to.buffer == load->buffer && merge_at(writer, store.to.at, reader, load->at)) {
-        return true;
-      }
+bool merge_into(Step& host, const Step& guest) {
+  if (host.result || scatters(host.region) || scatters(guest.region)) return false;
+  if (has_anchor(host) && guest.region.reduced != 0) return false;
+  if (!has_room(host, guest)) return false;
+  const std::vector<Access> loads = plain_loads(guest.region);
+  for (const Access& shared : meeting_points(host)) {
+    for (const Access& load : loads) {
+      if (load.buffer == shared.buffer && merge_at(host, shared.at, guest, load.at)) return true;
     }
   }
   return false;

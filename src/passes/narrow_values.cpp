@@ -1,0 +1,178 @@
+#include "passes/narrow_values.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "passes/patterns.h"
+
+namespace subito::passes {
+
+using namespace ir;
+
+namespace {
+
+/// Constants beyond this are taken for masks or coordinates.
+constexpr float kLargestModerate = 1024;
+/// A number below this is an epsilon or a scale that float16 may round away.
+constexpr double kSmallestModerate = 1e-4;
+constexpr int64_t kSmallestTable = int64_t{1} << 16;
+
+/// What is known of the size of a value's elements.
+enum class Range {
+  Unknown,    ///< From an input, a sum or a function that grows fast.
+  Constant,   ///< Made from constants of moderate size.
+  Activation  ///< Like what a narrow anchor gives.
+};
+
+bool is_moderate(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Float32) return true;
+  const auto* bytes = static_cast<const char*>(tensor.data());
+  int beyond = 0;
+  for (size_t at = 0; at < tensor.byte_size(); at += sizeof(float)) {
+    float element = 0;
+    std::memcpy(&element, bytes + at, sizeof element);
+    beyond |= static_cast<int>(std::abs(element) > kLargestModerate);
+  }
+  return beyond == 0;
+}
+
+bool only_moves(Value value) {
+  return is_alias(value) || value.as<Pad>() || value.as<Gather>() || value.as<Pool>();
+}
+
+bool is_bounded(Value value) {
+  if (const auto* softmax = value.as<Softmax>()) return !softmax->log;
+  return value.as<Norm>() || is(value, Fn::Sigmoid) || is(value, Fn::Tanh) || is(value, Fn::Erf);
+}
+
+bool may_leave_range(Value value) {
+  const auto is_tiny = [](Value operand) {
+    const double number = std::abs(splat_value(operand).value_or(0));
+    return number > 0 && number < kSmallestModerate;
+  };
+  switch (value.as<Pointwise>()->fn) {
+    case Fn::Exp:
+    case Fn::Expm1:
+    case Fn::Sinh:
+    case Fn::Cosh:
+    case Fn::Tan:
+    case Fn::Pow: return true;
+    case Fn::Mul:
+      if (value.operand(0) == value.operand(1)) return true;
+      break;
+    case Fn::Div:
+      if (!splat_value(value.operand(1))) return true;
+      break;
+    default: break;
+  }
+  return std::ranges::any_of(value.operands(), is_tiny);
+}
+
+/// Whether the result hangs on its operands' last digits, as an index or a phase does.
+bool needs_digits(Value value) {
+  if (value.as<Cast>()) return !in_float32_family(value.dtype());
+  for (const Fn fn : {Fn::Floor, Fn::Ceil, Fn::Round, Fn::Rem, Fn::Mod}) {
+    if (is(value, fn)) return true;
+  }
+  return false;
+}
+
+class NarrowChooser {
+ public:
+  NarrowChooser(const Graph& graph, bool narrow_tables)
+      : values_(graph.values()), narrow_tables_(narrow_tables), facts_(values_.size()) {
+    for (const Value output : graph.outputs()) of(output).has_other_use = true;
+  }
+
+  std::vector<bool> choose() {
+    for (auto value = values_.rbegin(); value != values_.rend(); ++value) tell_operands(*value);
+    std::vector<bool> narrow;
+    for (const Value value : values_) {
+      of(value).range = range_of(value);
+      narrow.push_back(value.dtype() == DType::Float32 && is_narrow(value, narrow));
+    }
+    return narrow;
+  }
+
+ private:
+  struct Facts {
+    Range range = Range::Unknown;
+    bool reaches_anchor = false;
+    bool has_other_use = false;  ///< Than as the operand of a narrow anchor, perhaps moved.
+    bool needs_digits = false;
+  };
+
+  Facts& of(Value value) { return facts_[value.id()]; }
+
+  void tell_operands(Value user) {
+    const Facts& facts = of(user);
+    const bool is_anchor = is_narrow_anchor(user);
+    for (size_t i = 0; i < user.operands().size(); ++i) {
+      Facts& operand = of(user.operand(i));
+      const bool is_mask = is_anchor && i == 3;
+      const bool moves = only_moves(user) || user.as<Concat>();
+      operand.reaches_anchor |= is_anchor ? !is_mask : facts.reaches_anchor;
+      operand.has_other_use |= is_anchor ? is_mask : !moves || facts.has_other_use;
+      operand.needs_digits |= needs_digits(user) || (facts.needs_digits && !is_anchor);
+    }
+  }
+
+  Range range_of(Value value) {
+    if (value.dtype() != DType::Float32) return Range::Unknown;
+    if (is_narrow_anchor(value) || is_bounded(value)) return Range::Activation;
+    if (const auto* constant = value.as<Constant>()) {
+      return of(value).has_other_use && is_moderate(constant->tensor) ? Range::Constant
+                                                                      : Range::Unknown;
+    }
+    if (is_table_lookup(value)) return Range::Activation;
+    if (only_moves(value)) return of(value.operand(0)).range;
+    if (value.as<Cast>() && value.operand(0).dtype() == DType::Bool) return Range::Constant;
+    if (!value.as<Concat>() && (!value.as<Pointwise>() || may_leave_range(value))) {
+      return Range::Unknown;
+    }
+    Range range = Range::Constant;
+    for (const Value operand : value.operands()) {
+      if (operand.dtype() == DType::Bool) continue;
+      if (of(operand).range == Range::Unknown) return Range::Unknown;
+      range = std::max(range, of(operand).range);
+    }
+    return range;
+  }
+
+  bool is_table_lookup(Value value) {
+    if (!narrow_tables_ || !value.as<Gather>()) return false;
+    const auto* table = value.operand(0).as<Constant>();
+    return table && table->tensor.size() >= kSmallestTable &&
+           of(value.operand(0)).range == Range::Constant;
+  }
+
+  bool is_narrow(Value value, const std::vector<bool>& narrow) {
+    if (is_narrow_anchor(value)) return true;
+    const Facts& facts = of(value);
+    if (value.as<Concat>() && !facts.has_other_use) return true;
+    if (only_moves(value) && !is_table_lookup(value)) return narrow[value.operand(0).id()];
+    // These take their operand's dtype, so a wide operand would be rounded first.
+    if ((value.as<Norm>() || value.as<Softmax>()) && !narrow[value.operand(0).id()]) return false;
+    return facts.range == Range::Activation && facts.reaches_anchor && !facts.needs_digits;
+  }
+
+  const std::vector<Value>& values_;
+  bool narrow_tables_;
+  std::vector<Facts> facts_;
+};
+
+}  // namespace
+
+bool is_narrow_anchor(Value value) {
+  if (value.dtype() != DType::Float32) return false;
+  if (const auto* product = value.as<MatMul>()) return !product->exact;
+  if (const auto* conv = value.as<Conv>()) return !conv->exact;
+  return value.as<Attention>() != nullptr;
+}
+
+std::vector<bool> choose_narrow(const Graph& graph, bool narrow_tables) {
+  return NarrowChooser(graph, narrow_tables).choose();
+}
+
+}  // namespace subito::passes

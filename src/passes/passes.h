@@ -1,0 +1,47 @@
+// The rewrites of a graph. Each acts on proven facts only, so none adds a guard.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "passes/pipeline.h"
+
+namespace subito::passes {
+
+using ir::Value;  // Hides the public `subito::Value`.
+
+void merge_common_subexpressions(ir::Graph& graph);
+
+/// Applies the local rules below, and merges common subexpressions, until little is left to gain.
+void simplify(ir::Graph& graph);
+/// Shortens chains of views, reshapes and gathers.
+std::optional<Value> simplify_movement(Value value);
+/// Arithmetic and comparisons on sizes and iotas become an `Index` or a constant.
+std::optional<Value> fold_indices(Value value);
+/// Identities that keep every value, infinities, NaN and the sign of zero included.
+std::optional<Value> simplify_arithmetic(Value value);
+/// A `Pad` before a convolution and a crop after it become part of its window.
+std::optional<Value> absorb_into_window(Value value);
+
+/// Computes, in one call of `evaluate`, what depends only on constants and has at most
+/// `most_elements`. Broadcasts are not expanded, and a view of a constant is not copied.
+void fold_constants(ir::Graph& graph, const ir::Evaluator& evaluate,
+                    int64_t most_elements = INT64_MAX);
+
+/// Constant scales and shifts of a convolution's channels go into its weights and one bias.
+void fold_batch_norms(ir::Graph& graph);
+/// Products of one matrix with several constant ones become one product and slices of it.
+void merge_sibling_matmuls(ir::Graph& graph);
+
+void recognize_gelu(ir::Graph& graph);
+/// Layer norm, RMS norm and group norm.
+void recognize_norms(ir::Graph& graph);
+void recognize_attention(ir::Graph& graph);
+/// Turns each `Attention` that `Settings::has_attention` refuses into products and a softmax.
+void spell_out_attention(ir::Graph& graph, const Settings& settings);
+
+/// Makes float32 products and convolutions, and the values between them that can bear it, `narrow`.
+/// Embedding tables follow if `constants_fold`, since they are then converted only once.
+void lower_precision(ir::Graph& graph, DType narrow, bool constants_fold);
+
+}  // namespace subito::passes

@@ -1,0 +1,144 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "passes/constant_values.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
+
+namespace subito::passes {
+
+using namespace ir;
+
+namespace {
+
+/// A product with a constant matrix, and the constant bias that is added to it.
+struct Projection {
+  Value product;
+  Value result;
+  Value weights;  ///< [K, N].
+  std::optional<Value> bias{};
+};
+
+class SiblingMerger {
+ public:
+  explicit SiblingMerger(Graph& graph)
+      : graph_(graph), constants_(graph), users_(graph.values().size()), is_output_(users_.size()) {
+    for (const Value output : graph.outputs()) is_output_[output.id()] = true;
+    for (const Value value : graph.values()) {
+      for (const Value operand : value.operands()) users_[operand.id()].push_back(value);
+    }
+  }
+
+  void run() {
+    for (size_t id = 0; id < users_.size(); ++id) {
+      std::vector<Projection> siblings = projections_of(graph_.values()[id]);
+      if (siblings.size() < 2) continue;
+      Dim start = 0;
+      for (const Projection& sibling : siblings) {
+        members_.emplace(sibling.result, Member{families_.size(), start});
+        start += sibling.result.dim(-1);
+      }
+      families_.push_back({std::move(siblings)});
+    }
+    graph_.rewrite([&](Value value) { return slice_for(value); });
+  }
+
+ private:
+  struct Family {
+    std::vector<Projection> siblings;
+    std::optional<Value> merged{};
+  };
+  struct Member {
+    size_t family;
+    Dim start;
+  };
+
+  /// The product is made when its first member comes up, since only then is its operand current.
+  std::optional<Value> slice_for(Value value) {
+    const auto found = members_.find(value);
+    if (found == members_.end()) return std::nullopt;
+    Family& family = families_[found->second.family];
+    if (!family.merged) {
+      const Value product = std::ranges::find(family.siblings, value, &Projection::result)->product;
+      family.merged = merge(product, family.siblings);
+    }
+    return slice(*family.merged, -1, found->second.start, value.dim(-1));
+  }
+
+  std::optional<Value> constant_over(Value value, const std::vector<int>& axes) {
+    const std::optional<Value> kept = keep_axes(value, axes);
+    return kept && constants_.contains(*kept) ? kept : std::nullopt;
+  }
+
+  /// Pointwise work or an output would need a step of its own after a slice, where after a product
+  /// of its own it is an epilogue.
+  bool suits_a_slice(Value value) const {
+    const std::vector<Value>& users = users_[value.id()];
+    const auto computes = [](Value user) { return user.as<Pointwise>() || user.as<Cast>(); };
+    return !is_output_[value.id()] && std::ranges::none_of(users, computes);
+  }
+
+  std::optional<Projection> match(Value product) {
+    const int columns = product.rank() - 1;
+    const std::optional<Value> weights = constant_over(product.operand(1), {columns - 1, columns});
+    if (!weights) return std::nullopt;
+    Projection projection{product, product, *weights};
+    const std::vector<Value>& users = users_[product.id()];
+    if (users.size() == 1 && !is_output_[product.id()] && is(users[0], Fn::Add) &&
+        users[0].dtype() == product.dtype()) {
+      const Value sum = users[0];
+      projection.bias = constant_over(sum.operand(sum.operand(0) == product ? 1 : 0), {columns});
+      if (projection.bias) projection.result = sum;
+    }
+    if (!suits_a_slice(projection.result)) return std::nullopt;
+    return projection;
+  }
+
+  std::vector<Projection> projections_of(Value x) {
+    std::vector<Projection> projections;
+    if (users_[x.id()].size() < 2) return projections;
+    for (const Value user : users_[x.id()]) {
+      if (!user.as<MatMul>() || user.operand(1) == x) continue;
+      if (!projections.empty() && user.op() != projections[0].product.op()) continue;
+      if (const std::optional<Projection> projection = match(user)) {
+        projections.push_back(*projection);
+      }
+    }
+    return projections;
+  }
+
+  Value merge(Value first, const std::vector<Projection>& siblings) {
+    const Value x = first.operand(0);
+    const int columns = x.rank() - 1;
+    std::vector<Value> weights;
+    std::vector<Value> biases;
+    for (const Projection& sibling : siblings) {
+      weights.push_back(sibling.weights);
+      biases.push_back(sibling.bias ? *sibling.bias
+                                    : full(graph_, x.dtype(), {sibling.result.dim(-1)}, -0.0));
+    }
+    const Value matrix = concat(weights, 1);
+    Shape shape = first.operand(1).shape();
+    shape.back() = matrix.dim(1);
+    const Value product =
+        graph_.add(first.op(), {x, spread(matrix, {columns - 1, columns}, shape)});
+    if (std::ranges::none_of(siblings, [](const Projection& p) { return p.bias.has_value(); })) {
+      return product;
+    }
+    return graph_.add(Pointwise{Fn::Add, x.dtype()},
+                      {product, spread(concat(biases, 0), {columns}, product.shape())});
+  }
+
+  Graph& graph_;
+  ConstantValues constants_;
+  std::vector<std::vector<Value>> users_;
+  std::vector<bool> is_output_;
+  std::vector<Family> families_;
+  std::unordered_map<Value, Member> members_;
+};
+
+}  // namespace
+
+void merge_sibling_matmuls(Graph& graph) { SiblingMerger(graph).run(); }
+
+}  // namespace subito::passes
