@@ -15,14 +15,6 @@ namespace {
 /// The reader and the plan deal with these.
 constexpr std::string_view kStructural[] = {"Constant", "Identity", "If"};
 
-/// Before opset 7 these had other rules for broadcasting or for training.
-constexpr std::string_view kChangedInOpset7[] = {"Add",   "And",     "BatchNormalization",
-                                                 "Div",   "Dropout", "Equal",
-                                                 "Gemm",  "Greater", "Less",
-                                                 "Mul",   "Or",      "Pow",
-                                                 "PRelu", "Sub",     "Upsample",
-                                                 "Xor"};
-
 bool is_among(const onnx::Node& node, std::span<const std::string_view> names) {
   return std::ranges::any_of(names, [&](std::string_view name) { return node.is(name); });
 }
@@ -37,7 +29,7 @@ void find_missing(const onnx::Graph& graph, std::set<std::string>& missing) {
       fail(ErrorCode::InvalidModel, "the model uses {}, but imports no opset of ONNX's own", name);
     } else if (node.domain.empty() && node.opset > onnx::kNewestOpset) {
       missing.insert(fmt::format("opset {} (the newest is {})", node.opset, onnx::kNewestOpset));
-    } else if (node.opset < 7 && is_among(node, kChangedInOpset7)) {
+    } else if (node.opset < 7 && node.is("Upsample")) {
       missing.insert(fmt::format("{} of opset {} (the oldest is 7)", name, node.opset));
     }
     for (const auto& [key, subgraph] : node.subgraphs) find_missing(subgraph, missing);
