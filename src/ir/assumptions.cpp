@@ -44,6 +44,7 @@ bool Assumptions::at_most(const Dim& a, const Dim& b) {
 }
 
 int64_t Assumptions::fix(const Dim& dim) {
+  if (dim.is_constant()) return dim.constant();
   const int64_t value = example(dim);
   record(dim - value, Guard::Test::Zero);
   return value;
