@@ -83,7 +83,8 @@ Results multinomial(NodeImporter& node) {
     fail(ErrorCode::InvalidArgument, "there are no classes");
   const Shape shape{logits.dim(0), samples, logits.dim(1)};
   const Value noise = -log(-log(uniform(node.random_seed(), shape, DType::Float64)));
-  const Value winner = sorted_positions(unsqueeze(logits, 1) + noise, 2, 1, true);
+  const Value scores = cast(unsqueeze(logits, 1) + noise, DType::Float32);
+  const Value winner = extreme_position(Fn::Max, scores, 2);
   return cast(squeeze(winner, 2), dtype_argument(node, "dtype", DType::Int32));
 }
 
