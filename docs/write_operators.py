@@ -1,0 +1,69 @@
+"""Writes operators.md from the operators that the built library has."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import onnx.defs
+
+from subito import _core
+
+PAGE = Path(__file__).with_name("operators.md")
+
+INTRODUCTION = """\
+# Operators
+
+<!-- Written by write_operators.py. Edit that, and run it again. -->
+
+Subito runs the operators below, in opsets 7 to {newest}. "Versions" lists the opsets in which ONNX
+defined or changed an operator. In a CUDA session all run on the GPU, except those marked "host".
+A model that needs any other operator is refused at load, with a list of what is missing.
+"""
+
+CHOICES = """\
+## Where the standard leaves a choice
+
+| Case | Result |
+|---|---|
+| Integer overflow | It wraps. |
+| An integer divided by zero, in Div or Mod | 0 |
+| Cast of a float that the integer type cannot hold | It saturates to int64, then wraps. NaN is 0. |
+| The same, to a 4-bit or 2-bit integer | 0 |
+| NaN in Min, Max, ReduceMin, ReduceMax, ArgMin or ArgMax | The NaN wins. |
+| NaN in TopK or Unique | It is larger than any number, and equal to other NaNs. |
+| An index out of range in a gather or scatter | The run fails, and the session stays usable. |
+| A repeated index in a scatter with no `reduction` | One of the updates wins. |
+| Float16 and bfloat16 sums | They accumulate in float32. |
+| Random operators | Each run differs. With `seed`, every session gives the same sequence of runs. |
+
+Complex tensors are not supported.
+"""
+
+
+def versions_by_operator() -> dict[tuple[str, str], list[int]]:
+    versions = defaultdict(list)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        versions[schema.domain, schema.name].append(schema.since_version)
+    return versions
+
+
+def render() -> str:
+    versions = versions_by_operator()
+    tables = defaultdict(list)
+    supported = set()
+    for domain, name, on_host in _core.operators():
+        supported.add((domain, name))
+        listed = ", ".join(map(str, sorted(versions.get((domain, name), []))))
+        tables[domain].append(f"| {name}{' (host)' if on_host else ''} | {listed} |\n")
+    missing = sorted(name for domain, name in versions.keys() - supported if not domain)
+
+    sections = [INTRODUCTION.format(newest=onnx.defs.onnx_opset_version())]
+    sections.append(f"Missing from the default domain: {', '.join(missing) or 'nothing'}.\n")
+    sections.append(CHOICES)
+    for domain, rows in tables.items():
+        title = f"`{domain}`" if domain else "The default domain"
+        sections.append(f"## {title}\n\n| Operator | Versions |\n|---|---|\n{''.join(rows)}")
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())
