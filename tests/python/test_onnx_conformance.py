@@ -1,0 +1,74 @@
+"""ONNX's own test suite, with its own tolerances."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+
+from onnx_cases import load_cases
+from onnx_exceptions import EXCEPTIONS, RANDOM_VALUED
+
+all_cases = functools.cache(load_cases)
+
+
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames:
+        metafunc.parametrize("case", [as_parameter(case) for case in all_cases()])
+
+
+def as_parameter(case):
+    marks = [
+        pytest.mark.xfail(reason=reason, strict=True)
+        for pattern, reason in EXCEPTIONS.items()
+        if re.fullmatch(pattern, case.name)
+    ]
+    return pytest.param(case, id=case.name, marks=marks)
+
+
+def is_text(value):
+    if isinstance(value, list):
+        return any(is_text(item) for item in value)
+    return value is not None and value.dtype.kind in "OSU"
+
+
+def assert_matches(actual, expected, case):
+    if expected is None:
+        assert actual is None
+    elif isinstance(expected, list):
+        assert isinstance(actual, list)
+        for pair in zip(actual, expected, strict=True):
+            assert_matches(*pair, case)
+    elif is_text(expected):
+        assert actual.shape == expected.shape
+        assert actual.tolist() == expected.tolist()
+    else:
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if not re.fullmatch(RANDOM_VALUED, case.name):
+            assert_numbers_match(actual, expected, case)
+
+
+def assert_numbers_match(actual, expected, case):
+    if "float" not in expected.dtype.name:
+        np.testing.assert_array_equal(actual, expected)
+        return
+    # ONNX's runner allows bfloat16 two units in the last place.
+    rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    np.testing.assert_allclose(
+        actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=case.atol
+    )
+
+
+def test_case(backend, case):
+    session = backend.session(case.model)
+    has_text = False
+    for feed, expected in case.data_sets:
+        assert_matches(session.run(None, feed), expected, case)
+        has_text |= is_text([*feed.values(), *expected])
+    if backend.name == "cuda" and not has_text:
+        assert session.counters()["host_nodes"] == 0
+
+
+@pytest.mark.parametrize("pattern", [*EXCEPTIONS, RANDOM_VALUED])
+def test_every_listed_pattern_names_a_case(pattern):
+    assert any(re.fullmatch(pattern, case.name) for case in all_cases())
