@@ -6,6 +6,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
+#include <map>
+#include <mutex>
 #include <system_error>
 
 #include "base/error.h"
@@ -32,6 +35,29 @@ class Descriptor {
        path.string(), std::generic_category().message(error));
 }
 
+/// The live mappings of `map_file`.
+struct Mappings {
+  std::mutex mutex;
+  std::map<uintptr_t, uintptr_t> starts_by_end;
+};
+
+Mappings& mappings() {
+  static auto* const kMappings = new Mappings;  // A static session may unmap its model at exit.
+  return *kMappings;
+}
+
+std::shared_ptr<void> own_mapping(void* start, size_t size) {
+  const auto first = reinterpret_cast<uintptr_t>(start);
+  std::shared_ptr<void> owner(start, [first, size](void* mapped) {
+    const std::lock_guard lock(mappings().mutex);
+    mappings().starts_by_end.erase(first + size);
+    ::munmap(mapped, size);
+  });
+  const std::lock_guard lock(mappings().mutex);
+  mappings().starts_by_end.emplace(first + size, first);
+  return owner;
+}
+
 }  // namespace
 
 SharedBytes map_file(const std::filesystem::path& path) {
@@ -47,8 +73,19 @@ SharedBytes map_file(const std::filesystem::path& path) {
   if (size == 0) return {};
   void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) fail_to_open(path, errno);
-  return {{static_cast<const char*>(start), size},
-          std::shared_ptr<void>(start, [size](void* mapped) { ::munmap(mapped, size); })};
+  return {{static_cast<const char*>(start), size}, own_mapping(start, size)};
+}
+
+void evict_if_mapped(const void* data, size_t size) {
+  const auto first = reinterpret_cast<uintptr_t>(data);
+  const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+  if (size < page) return;
+  const std::lock_guard lock(mappings().mutex);
+  const auto mapping = mappings().starts_by_end.lower_bound(first + size);
+  if (mapping == mappings().starts_by_end.end() || mapping->second > first) return;
+  // Neighbours that share the end pages lose nothing: the mapping is read-only.
+  ::madvise(static_cast<char*>(const_cast<void*>(data)) - first % page, size + first % page,
+            MADV_DONTNEED);
 }
 
 }  // namespace subito

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/file.h"
 #include "base/pages.h"
 #include "cpu/loops.h"
 
@@ -12,6 +13,12 @@ namespace {
 
 /// Regions copy what they read of an unaligned constant on each run. One this small is copied once.
 constexpr size_t kSmallConstant = 64 << 10;
+
+/// The model's file stays mapped while it has other users, so dropping a tensor is not enough.
+void replace(Tensor& constant, Tensor successor) {
+  if (successor.data() != constant.data()) evict_if_mapped(constant.data(), constant.byte_size());
+  constant = std::move(successor);
+}
 
 auto compiler_of(std::monostate) { return compile_region; }
 auto compiler_of(const ir::MatMul&) { return compile_matmul; }
@@ -76,10 +83,12 @@ std::unique_ptr<Kernel> Compilation::compile(const ir::Step& step) {
     const int buffer = step.operands[i].buffer;
     const auto reads_here = std::ranges::count(step.operands, buffer, &ir::Strided::buffer);
     Tensor& constant = buffers_[buffer].constant;
-    if (reads_[buffer] == 0)
-      constant = {};
-    else if (reads_before[i] - reads_[buffer] < reads_here)
-      constant = aligned(constant);
+    if (reads_[buffer] == 0) {
+      replace(constant, {});
+    } else if (reads_before[i] - reads_[buffer] < reads_here) {
+      // The kernel reads it at run time, where it lies.
+      replace(constant, aligned(constant));
+    }
   }
   return kernel;
 }

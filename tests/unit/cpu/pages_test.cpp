@@ -1,0 +1,48 @@
+#include "base/pages.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+
+#include "base/file.h"
+#include "subito/error.h"
+
+namespace subito {
+namespace {
+
+int64_t resident_bytes() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+TEST(Pages, AreAlignedAndWritableAtAnySize) {
+  for (const int64_t bytes : {0, 100, (2 << 20) + 1}) {
+    const std::shared_ptr<std::byte> block = allocate_pages(bytes);
+    std::fill_n(block.get(), bytes, std::byte{1});
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(block.get()) % 64, 0);
+  }
+  EXPECT_THROW(allocate_pages(int64_t{1} << 62), Error);
+}
+
+TEST(Pages, EvictionFreesAMappedFileAndChangesNoByte) {
+  const std::string text(16 << 20, 'x');
+  const std::string path = testing::TempDir() + "evicted-" + std::to_string(getpid());
+  std::ofstream(path) << text;
+  const SharedBytes file = map_file(path);
+  std::filesystem::remove(path);
+  ASSERT_TRUE(file.view == text);
+
+  const int64_t before = resident_bytes();
+  evict_if_mapped(text.data(), text.size());
+  evict_if_mapped(file.view.data() + 3, file.view.size() - 3);
+  EXPECT_LT(resident_bytes(), before - (8 << 20));
+  EXPECT_TRUE(file.view == text);
+  EXPECT_EQ(text.find_first_not_of('x'), std::string::npos);
+}
+
+}  // namespace
+}  // namespace subito
