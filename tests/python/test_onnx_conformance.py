@@ -4,6 +4,7 @@ import functools
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 from onnx_cases import load_cases
@@ -15,14 +16,17 @@ all_cases = functools.cache(load_cases)
 def pytest_generate_tests(metafunc):
     if "case" in metafunc.fixturenames:
         metafunc.parametrize("case", [as_parameter(case) for case in all_cases()])
+    if "node_case" in metafunc.fixturenames:
+        cases = [c for c in all_cases() if c.name.startswith("node/") and not reasons_for(c)]
+        metafunc.parametrize("node_case", cases, ids=lambda case: case.name)
+
+
+def reasons_for(case):
+    return [reason for pattern, reason in EXCEPTIONS.items() if re.fullmatch(pattern, case.name)]
 
 
 def as_parameter(case):
-    marks = [
-        pytest.mark.xfail(reason=reason, strict=True)
-        for pattern, reason in EXCEPTIONS.items()
-        if re.fullmatch(pattern, case.name)
-    ]
+    marks = [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons_for(case)]
     return pytest.param(case, id=case.name, marks=marks)
 
 
@@ -67,6 +71,28 @@ def test_case(backend, case):
         has_text |= is_text([*feed.values(), *expected])
     if backend.name == "cuda" and not has_text:
         assert session.counters()["host_nodes"] == 0
+
+
+def test_case_unoptimised_with_symbolic_sizes_and_folded(cpu, node_case):
+    feed, expected = node_case.data_sets[0]
+    model = onnx.load_from_string(node_case.model)
+
+    def check(level):
+        assert_matches(cpu.session(model, level).run(None, feed), expected, node_case)
+
+    check("none")
+    tensors = [v for v in model.graph.input if v.name in feed and v.type.HasField("tensor_type")]
+    for value in tensors:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    check("all")
+    feed = dict(feed)
+    for value in tensors:
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(feed.pop(value.name), value.name)
+        )
+        model.graph.input.remove(value)
+    check("all")
 
 
 @pytest.mark.parametrize("pattern", [*EXCEPTIONS, RANDOM_VALUED])

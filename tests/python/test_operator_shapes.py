@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, defs, helper
 
 from models import make_model
 from one_node import Fixed, Node, assert_same, ints, normal, run
@@ -17,8 +17,13 @@ def softmax(x, axis):
     return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
 
 
+def erf(x):
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
 def hardmax(x):
-    return (x == x.max(0, initial=-np.inf)).astype(x.dtype)
+    is_max = x == x.max(0, initial=-np.inf)
+    return (is_max & (is_max.cumsum(0) == 1)).astype(x.dtype)
 
 
 def scattered(x, index, value):
@@ -67,7 +72,6 @@ def with_columns(x):
     return [x, np.zeros((len(x), 1), np.int64)]
 
 
-erf = np.vectorize(math.erf, otypes=[np.float32])
 F32 = np.float32
 HALF = Fixed(F32(0.5))
 
@@ -150,14 +154,14 @@ CASES = [
     ("Split", given(ints(1, 3)), {"axis": 1, "outputs": 2}, lambda x: np.split(x, [1], 1)),
     ("Split", same, {"num_outputs": 2, "outputs": 2}, lambda x: np.array_split(x, 2)),
     ("Pad", given(ints(1, 0, 2, 1)), {}, lambda x: np.pad(x, [(1, 2), (0, 1)])),
-    ("Pad", given(ints(1, -1, 0, 0), HALF), {},
-     lambda x: np.pad(x[:, 1:], [(1, 0), (0, 0)], constant_values=0.5)),
+    ("Pad", given(ints(1, -1, 2, 1), HALF), {},
+     lambda x: np.pad(x[:, 1:], [(1, 2), (0, 1)], constant_values=0.5)),
     ("Pad", given(ints(0, 2, 0, 1)), {"mode": "reflect"},
      lambda x: x[:, [2, 1, 0, 1, 2, 3, 2]]),
     ("CenterCropPad", given(ints(3)), {"axes": [0]},
      lambda x: np.pad(x, [(3, 3), (0, 0)])[3 + math.trunc((len(x) - 3) / 2) :][:3]),
     ("Trilu", given(Fixed(-1)), {"upper": 0}, lambda x: np.tril(x, -1)),
-    ("EyeLike", same, {"k": 1}, lambda x: np.eye(*x.shape, 1, F32)),
+    ("EyeLike", same, {"k": 1}, lambda x: np.eye(*x.shape, 1, x.dtype)),
     ("ConstantOfShape", lambda x: [np.array(x.shape)], {}, lambda s: np.zeros(s, F32)),
     ("Range", lambda x: [Fixed(0), len(x), Fixed(2)], {}, lambda n: np.arange(0, n, 2)),
     ("Range", lambda x: [Fixed(F32(0)), F32(len(x)), HALF], {},
@@ -171,7 +175,7 @@ CASES = [
     ("GatherND", with_columns, {"batch_dims": 1}, lambda x, _: x[:, 0]),
     ("ScatterElements", lambda x: [*with_columns(x), x[:, 1:2]], {"axis": 1},
      lambda x, _, u: scattered(x, np.s_[:, :1], u)),
-    ("ScatterND", lambda x: [x, np.arange(len(x))[::2, None], -x[::2]], {},
+    ("ScatterND", lambda x: [x, np.arange(len(x))[::2, None], x[::2] + 1], {},
      lambda x, _, u: scattered(x, np.s_[::2], u)),
     ("ReverseSequence", lambda x: [x, np.full(len(x), 3)], {"batch_axis": 0, "time_axis": 1},
      lambda x, _: x[:, [2, 1, 0, 3]]),
@@ -230,6 +234,53 @@ def test_new_lengths_need_no_variant_and_empty_ones_work(backend, op, inputs, at
     assert node.session.counters()["variants_built"] <= (op == "Det")
     for length in [0, 3]:
         check(length)
+
+
+def of_any_dtype(op, inputs, attributes, answer):
+    """The case for each further dtype of its first input, where that is float32."""
+    schema = defs.get_schema(op)
+    first = inputs(normal(1, 4))[0]
+    if getattr(first, "dtype", None) != F32 or op == "BitCast":
+        return []
+    (allowed,) = [
+        c for c in schema.type_constraints if c.type_param_str == schema.inputs[0].type_str
+    ]
+    names = [name.removeprefix("tensor(")[:-1] for name in allowed.allowed_type_strs]
+    return [
+        pytest.param(op, inputs, attributes, answer, name, id=f"{op}-{name}")
+        for name in names
+        if name in OTHER_DTYPES
+    ]
+
+
+# One of each kind that kernels hold or compute differently.
+OTHER_DTYPES = {"bfloat16", "double", "int8", "uint64", "bool", "float8e5m2", "int4"}
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "answer", "name"), [p for c in CASES for p in of_any_dtype(*c)]
+)
+def test_other_dtypes(backend, op, inputs, attributes, answer, name):
+    dtype = helper.tensor_dtype_to_np_dtype(getattr(TensorProto, name.upper()))
+    kinds = [formal.type_str for formal in defs.get_schema(op).inputs]
+    given_inputs = inputs(np.random.default_rng(0).integers(1, 4, (3, 4)).astype(F32))
+    fed = []
+    for i, value in enumerate(given_inputs):
+        shares_the_dtype = kinds[min(i, len(kinds) - 1)] == kinds[0]
+        if isinstance(value, Fixed):
+            given_inputs[i] = Fixed(value.array, dtype) if shares_the_dtype else value
+        elif value is not None:
+            given_inputs[i] = value.astype(dtype) if shares_the_dtype else value
+            fed.append(given_inputs[i].astype(float) if shares_the_dtype else value)
+    actual, expected = run(backend, op, *given_inputs, **attributes), answer(*fed)
+    for got, wanted in zip(
+        *(r if isinstance(r, list) else [r] for r in (actual, expected)), strict=True
+    ):
+        assert_same(
+            got,
+            np.asarray(wanted).astype(dtype if wanted.dtype == float else wanted.dtype),
+            rtol=1e-7 if name == "double" else 2**-7,
+        )
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3, INT64_MAX, -INT64_MAX - 1])
