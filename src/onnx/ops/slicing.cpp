@@ -149,7 +149,13 @@ Value pad_with_constant(NodeImporter& node, Value x, const Shape& before, const 
     const double number = to_doubles(*known).front();
     if (number == 0 && !std::signbit(number)) return padded;
   }
-  return select(pad(full(node.graph(), DType::Bool, x.shape(), 1), before, after), padded, fill);
+  Value inside = scalar(node.graph(), DType::Bool, 1);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Value position = count_along(node.graph(), padded.dim(axis), axis, x.rank());
+    if (before[axis] != 0) inside = inside & (position >= before[axis]);
+    if (after[axis] != 0) inside = inside & (position < before[axis] + x.dim(axis));
+  }
+  return select(inside, padded, fill);
 }
 
 Results pad_box(NodeImporter& node) {
