@@ -54,6 +54,13 @@ def pytest_addoption(parser):
         default=bool(os.environ.get("SUBITO_REQUIRE_GPU")),
         help="fail the GPU tests, not skip them, without a GPU (or set SUBITO_REQUIRE_GPU=1)",
     )
+    parser.addoption("--all", action="store_true", help="run the tests marked `heavy` too")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("heavy") and not config.getoption("all"):
+            item.add_marker(pytest.mark.skip(reason="runs under ./dev test --all"))
 
 
 def pytest_generate_tests(metafunc):

@@ -1,0 +1,134 @@
+"""The installed library, the wheel, and the examples that use them."""
+
+import json
+import re
+import shlex
+import sys
+import tempfile
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import subito
+from programs import BUILD, EXAMPLE, ROOT, run
+
+EXAMPLES = ROOT / "examples"
+BUILD_TIME = 1800
+
+
+def assert_example_ran(done):
+    """Each example runs the model on halves, and prints the first element of the result."""
+    x = np.full((1, 80, 100), 0.5, np.float32)
+    expected = onnxruntime.InferenceSession(EXAMPLE).run(None, {"x": x})[0].flat[0]
+    printed = float(re.search(r"starting with (\S+)", done.stdout)[1])
+    assert printed == pytest.approx(expected, abs=1e-2 if subito.get_device() == "GPU" else 1e-5)
+
+
+@pytest.fixture(scope="module", params=["shared", pytest.param("static", marks=pytest.mark.heavy)])
+def prefix(request, tmp_path_factory):
+    """An installation, which has been moved since."""
+    build = BUILD
+    if request.param == "static":
+        build = ROOT / "build-static"
+        flags = ["-DBUILD_SHARED_LIBS=OFF", "-DSUBITO_TESTS=OFF"]
+        run("cmake", "-S", ROOT, "--preset", "release", "-B", build, *flags)
+        run("cmake", "--build", build, timeout=BUILD_TIME)
+    folder = tmp_path_factory.mktemp(request.param)
+    run("cmake", "--install", build, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+def pkg_config_path(prefix):
+    return next(prefix.rglob("subito.pc")).parent
+
+
+def test_cmake_example(prefix, tmp_path):
+    run("cmake", "-S", EXAMPLES / "cpp", "-B", tmp_path, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path)
+    assert_example_ran(run(tmp_path / "example", EXAMPLE))
+
+
+def test_pkg_config(prefix, tmp_path):
+    folder = pkg_config_path(prefix)
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "subito", PKG_CONFIG_PATH=folder).stdout)
+    run("c++", "-std=c++20", EXAMPLES / "cpp" / "main.cpp", *flags, cwd=tmp_path)
+    assert_example_ran(run(tmp_path / "a.out", EXAMPLE, LD_LIBRARY_PATH=folder.parent))
+
+
+def test_the_installed_command(prefix):
+    command = prefix / "bin" / "subito"
+    assert "output y" in run(command, "run", EXAMPLE).stdout
+    mapped = run(command, "exec", "cat", "/proc/self/maps").stdout
+    assert re.search(rf"{re.escape(str(prefix))}/.*/libonnxruntime\.so\.1", mapped)
+
+
+def test_the_library_exports_only_its_own_names():
+    listing = run("nm", "-DC", "--defined-only", BUILD / "lib" / "libsubito.so").stdout
+    names = [line.split(maxsplit=2)[2] for line in listing.splitlines()]
+    assert names and all(re.match(r"((typeinfo|vtable).* for )?subito::", name) for name in names)
+
+
+def test_the_vcpkg_port_has_our_version():
+    manifest = json.loads((ROOT / "ports" / "subito" / "vcpkg.json").read_text())
+    assert manifest["version"] == subito.__version__
+
+
+def test_python_example():
+    assert_example_ran(run(sys.executable, EXAMPLES / "python" / "run_model.py"))
+
+
+@pytest.mark.heavy
+def test_qt_example(prefix, tmp_path):
+    variables = {"PKG_CONFIG_PATH": pkg_config_path(prefix), "cwd": tmp_path}
+    run("qmake6", EXAMPLES / "qt" / "placement.pro", **variables)
+    run("make", **variables)
+    shown = run(tmp_path / "placement", "--print", EXAMPLE, QT_QPA_PLATFORM="offscreen").stdout
+    cause = subito.why_cuda_is_unusable()
+    assert shown.startswith(f"The model ran on {'cpu' if cause else 'cuda:0'} in")
+    assert ("CUDA" in shown) == bool(cause)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("script", ["batch_inference.py", "serve_model.py"])
+def test_ray_examples(script):
+    # Namespaces of its own give Ray only loopback, and end all of its processes with it.
+    isolate = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
+    with_loopback = ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
+    with tempfile.TemporaryDirectory() as folder:  # Short, as the path of a socket must be.
+        done = run(
+            *isolate,
+            *with_loopback,
+            sys.executable,
+            EXAMPLES / "ray" / script,
+            timeout=600,
+            RAY_USAGE_STATS_ENABLED=0,
+            RAY_TMPDIR=folder,
+            RAY_OVERRIDE_RESOURCES='{"CPU": 4}',
+        )
+    assert_example_ran(done)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_install_into_a_new_environment(source, tmp_path):
+    def outside(*command):
+        return run(*command, cwd=tmp_path, timeout=BUILD_TIME, PYTHONPATH=None)
+
+    outside(sys.executable, "-m", "venv", "new env")
+    python, command = (tmp_path / "new env" / "bin" / name for name in ("python", "subito"))
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        outside(python, "-m", "pip", "wheel", "--no-deps", ROOT)
+        (wheel,) = tmp_path.glob("subito_rt-*.whl")
+        assert wheel.stat().st_size < 15e6
+        package = f"{wheel}[cuda13]"
+    outside(python, "-m", "pip", "install", package)
+
+    assert_example_ran(outside(python, EXAMPLES / "python" / "run_model.py"))
+    assert "output y" in outside(command, "run", EXAMPLE).stdout
+    switched = "import onnxruntime; print(onnxruntime.get_build_info(), open('/proc/self/maps').read())"
+    printed = outside(command, "exec", "--", python, "-c", switched).stdout
+    assert printed.startswith("Subito ")
+    for library in re.findall(r"/.*/lib(?:subito|onnxruntime|fmt|hwy).*", printed):
+        assert library.startswith(str(tmp_path))
