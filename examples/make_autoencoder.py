@@ -44,7 +44,7 @@ def make_model() -> onnx.ModelProto:
         weights,
     )
     opsets = [helper.make_opsetid("", 17)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=8, producer_name="subito")
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8, model_version=1)
 
 
 if __name__ == "__main__":

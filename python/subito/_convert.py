@@ -12,6 +12,7 @@ from subito import _core, _dtypes, _value, errors
 
 DLPACK_CPU = 1
 DLPACK_CUDA = 2
+_DLPACK_PINNED = 3
 _LEGACY_STREAM = 1
 
 
@@ -31,9 +32,13 @@ def _encode(item: object) -> bytes:
 
 def from_dlpack(tensor: Any, stream: int | None = None) -> _core.Value:
     """Borrows a tensor. It is ready for work on `stream`, or without one, on any stream."""
+    if isinstance(tensor, np.ndarray):
+        return from_array(tensor)
     kind, index = tensor.__dlpack_device__()
+    if kind in (DLPACK_CPU, _DLPACK_PINNED):
+        return _core.Value.from_dlpack(tensor.__dlpack__()) or from_array(np.from_dlpack(tensor))
     if kind != DLPACK_CUDA:
-        return _core.Value.from_dlpack(tensor) or from_array(np.from_dlpack(tensor))
+        raise errors.InvalidArgument(f"Subito cannot read memory of DLPack's device type {kind}")
     # The owner makes the stream that we name wait for whatever is still writing the tensor.
     value = _core.Value.from_dlpack(tensor.__dlpack__(stream=stream or _LEGACY_STREAM))
     if value is None:

@@ -21,16 +21,18 @@ const char* const kY[] = {"y"};
 
 /// ONNX Runtime's CPU builds lack these functions, so they are looked up late.
 void append_by_function(Ort::SessionOptions& options, const char* name) {
-  auto* append = reinterpret_cast<OrtStatus* (*)(OrtSessionOptions*, int)>(dlsym(RTLD_DEFAULT, name));
+  auto* append =
+      reinterpret_cast<OrtStatus* (*)(OrtSessionOptions*, int)>(dlsym(RTLD_DEFAULT, name));
   Ort::ThrowOnError(append(options, 0));
 }
 
 Ort::SessionOptions make_options(const std::string& way) {
   const OrtApi& api = Ort::GetApi();
   Ort::SessionOptions options;
-  options.SetIntraOpNumThreads(1).SetGraphOptimizationLevel(ORT_ENABLE_ALL).DisableMemPattern();
+  options.SetIntraOpNumThreads(2).SetGraphOptimizationLevel(ORT_ENABLE_ALL).DisableMemPattern();
   options.AddConfigEntry("session.intra_op.allow_spinning", "0");
-  if (way == "tensorrt") append_by_function(options, "OrtSessionOptionsAppendExecutionProvider_Tensorrt");
+  if (way == "tensorrt")
+    append_by_function(options, "OrtSessionOptionsAppendExecutionProvider_Tensorrt");
   if (way == "cuda-function" || way == "tensorrt") {
     append_by_function(options, "OrtSessionOptionsAppendExecutionProvider_CUDA");
   }
@@ -48,7 +50,8 @@ Ort::SessionOptions make_options(const std::string& way) {
 }
 
 Ort::Value make_input(std::vector<int64_t> shape) {
-  auto value = Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), shape.data(), shape.size());
+  auto value = Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), shape.data(),
+                                               shape.size());
   const size_t count = value.GetTensorTypeAndShapeInfo().GetElementCount();
   for (size_t i = 0; i < count; ++i) value.GetTensorMutableData<float>()[i] = std::sin(0.1 * i);
   return value;
@@ -59,7 +62,8 @@ void print_tensor(const char* label, const Ort::Value& value) {
   std::printf("%s in %s, shape", label, value.GetTensorMemoryInfo().GetAllocatorName().c_str());
   for (const int64_t size : info.GetShape()) std::printf(" %ld", size);
   std::printf("\nvalues");
-  for (size_t i = 0; i < info.GetElementCount(); ++i) std::printf(" %g", value.GetTensorData<float>()[i]);
+  for (size_t i = 0; i < info.GetElementCount(); ++i)
+    std::printf(" %g", value.GetTensorData<float>()[i]);
   std::printf("\n");
 }
 
@@ -95,7 +99,8 @@ void describe(const Ort::Session& session) {
               metadata.GetDomainAllocated(allocator).get(),
               metadata.GetDescriptionAllocated(allocator).get(), metadata.GetVersion());
   for (const auto& key : metadata.GetCustomMetadataMapKeysAllocated(allocator)) {
-    std::printf("%s=%s\n", key.get(), metadata.LookupCustomMetadataMapAllocated(key.get(), allocator).get());
+    std::printf("%s=%s\n", key.get(),
+                metadata.LookupCustomMetadataMapAllocated(key.get(), allocator).get());
   }
   std::printf("absent key: %d\n", !metadata.LookupCustomMetadataMapAllocated("absent", allocator));
 }
@@ -108,8 +113,9 @@ void run_plainly(Ort::Session& session) {
   const Ort::Value x = make_input({1, 80, 8});
   std::vector<float> memory(80 * 8);
   const int64_t shape[] = {1, 80, 8};
-  Ort::Value y = Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault),
-                                          memory.data(), memory.size(), shape, 3);
+  Ort::Value y =
+      Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault),
+                               memory.data(), memory.size(), shape, 3);
   session.Run(Ort::RunOptions(), kX, &x, 1, kY, &y, 1);
   std::printf("in place: %d\n", y.GetTensorData<float>() == memory.data());
   print_tensor("preallocated", y);
@@ -164,18 +170,21 @@ void run_strings_and_sequences(Ort::Session& session) {
   items.push_back(make_input({2}));
   items.push_back(make_input({3}));
   std::vector<Ort::Value> inputs;
-  inputs.push_back(Ort::Value::CreateTensor(allocator, &count, 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING));
+  inputs.push_back(
+      Ort::Value::CreateTensor(allocator, &count, 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING));
   inputs[0].FillStringTensor(texts, 3);
   inputs.push_back(Ort::Value::CreateSequence(items));
   const char* input_names[] = {"text", "items"};
   const char* output_names[] = {"more_items", "same_text"};
-  const auto outputs = session.Run(Ort::RunOptions(), input_names, inputs.data(), 2, output_names, 2);
-  for (size_t i = 0; i < outputs[0].GetCount(); ++i) print_tensor("item", outputs[0].GetValue(i, allocator));
+  const auto outputs =
+      session.Run(Ort::RunOptions(), input_names, inputs.data(), 2, output_names, 2);
+  for (size_t i = 0; i < outputs[0].GetCount(); ++i)
+    print_tensor("item", outputs[0].GetValue(i, allocator));
   std::string joined(outputs[1].GetStringTensorDataLength(), ' ');
   size_t offsets[3];
   outputs[1].GetStringTensorContent(joined.data(), joined.size(), offsets, 3);
-  std::printf("%s at %zu %zu %zu, ending in %s\n", joined.c_str(), offsets[0], offsets[1], offsets[2],
-              outputs[1].GetStringTensorElement(2).c_str());
+  std::printf("%s at %zu %zu %zu, ending in %s\n", joined.c_str(), offsets[0], offsets[1],
+              offsets[2], outputs[1].GetStringTensorElement(2).c_str());
 }
 
 template <class Action>
@@ -195,7 +204,8 @@ void fail_in_many_ways(const Ort::Env& env, Ort::Session& session) {
   const Ort::Value flat = make_input({80});
   const Ort::Value narrow = make_input({1, 79, 4});
   const int64_t shape[] = {1, 80, 4};
-  const Ort::Value ints = Ort::Value::CreateTensor<int32_t>(Ort::AllocatorWithDefaultOptions(), shape, 3);
+  const Ort::Value ints =
+      Ort::Value::CreateTensor<int32_t>(Ort::AllocatorWithDefaultOptions(), shape, 3);
   float one = 0;
   print_error("no file", [&] { Ort::Session(env, "no such model.onnx", options); });
   print_error("no model", [&] { Ort::Session(env, "\xff\xff\xff\xff", 4, options); });
@@ -204,7 +214,8 @@ void fail_in_many_ways(const Ort::Env& env, Ort::Session& session) {
   print_error("rank", [&] { session.Run(run, kX, &flat, 1, kY, 1); });
   print_error("size", [&] { session.Run(run, kX, &narrow, 1, kY, 1); });
   print_error("dtype", [&] { session.Run(run, kX, &ints, 1, kY, 1); });
-  print_error("short buffer", [&] { Ort::Value::CreateTensor(good.GetTensorMemoryInfo(), &one, 1, shape, 3); });
+  print_error("short buffer",
+              [&] { Ort::Value::CreateTensor(good.GetTensorMemoryInfo(), &one, 1, shape, 3); });
   print_error("cancelled", [&] { session.Run(run.SetTerminate(), kX, &good, 1, kY, 1); });
   print_error("resumed", [&] { session.Run(run.UnsetTerminate(), kX, &good, 1, kY, 1); });
 }
@@ -217,10 +228,12 @@ std::string read_file(const char* path) {
 /// A profiled session from bytes, which its result outlives.
 Ort::Value run_briefly(const Ort::Env& env, const char* path, Ort::SessionOptions options) {
   const std::string bytes = read_file(path);
-  Ort::Session session(env, bytes.data(), bytes.size(), options.EnableProfiling("trace"));
+  options.EnableProfiling("trace");
+  Ort::Session session(env, bytes.data(), bytes.size(), options);
   const Ort::Value x = make_input({1, 80, 4});
   Ort::Value y = std::move(session.Run(Ort::RunOptions(), kX, &x, 1, kY, 1).front());
-  const std::string trace = read_file(session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get());
+  const std::string trace =
+      read_file(session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get());
   std::printf("profiled: %d\n", trace.find("model_run") != std::string::npos);
   return y;
 }
@@ -237,7 +250,7 @@ const Ort::Env env(ORT_LOGGING_LEVEL_INFO, "client", log, nullptr);
 int main(int argc, char** argv) try {
   const std::string way = argc > 3 ? argv[3] : "";
   std::fprintf(stderr, "library: %s\n", Ort::GetBuildInfoString().c_str());
-  Ort::Session autoencoder(env, argv[1], make_options(way).SetIntraOpNumThreads(2));
+  Ort::Session autoencoder(env, argv[1], make_options(way));
   Ort::Session mixed(env, argv[2], make_options(way));
   describe(autoencoder);
   describe(mixed);

@@ -10,7 +10,7 @@ namespace ours {
 }
 
 #define SAME_VALUE(name) static_assert(int{ours::name} == int{name})
-#define SAME_MEMBER(type, member)                                       \
+#define SAME_MEMBER(type, member)                                         \
   static_assert(offsetof(ours::type, member) == offsetof(type, member) && \
                 sizeof(ours::type::member) == sizeof(type::member))
 

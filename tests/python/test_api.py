@@ -26,7 +26,9 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 def unary(op, dtype=np.float32, shape=("rows", 3), **attributes):
     node = helper.make_node(op, ["x"], ["y"], **attributes)
-    return make_model(node, {"x": (dtype, shape)}, {"y": (attributes.get("to", dtype), shape)}, opset=25)
+    return make_model(
+        node, {"x": (dtype, shape)}, {"y": (attributes.get("to", dtype), shape)}, opset=25
+    )
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +46,12 @@ def test_the_example_gives_onnx_runtimes_answer(backend):
 
 
 def test_a_model_describes_itself_as_in_onnx_runtime(cpu):
-    sequence = helper.make_sequence_type_proto(helper.make_tensor_type_proto(TensorProto.INT64, None))
-    optional = helper.make_optional_type_proto(helper.make_tensor_type_proto(TensorProto.DOUBLE, [2]))
+    sequence = helper.make_sequence_type_proto(
+        helper.make_tensor_type_proto(TensorProto.INT64, None)
+    )
+    optional = helper.make_optional_type_proto(
+        helper.make_tensor_type_proto(TensorProto.DOUBLE, [2])
+    )
     types = {
         "a": helper.make_tensor_type_proto(TensorProto.FLOAT16, [2, "n", None]),
         "b": helper.make_tensor_type_proto(TensorProto.STRING, []),
@@ -95,7 +101,17 @@ def unaligned(array):
         [X[0], X[1]],
         subito.OrtValue.ortvalue_from_numpy(X),
     ],
-    ids=["fortran", "strided", "reversed", "big", "unaligned", "readonly", "lists", "rows", "value"],
+    ids=[
+        "fortran",
+        "strided",
+        "reversed",
+        "big",
+        "unaligned",
+        "readonly",
+        "lists",
+        "rows",
+        "value",
+    ],
 )
 def test_inputs_in_any_form(negate, given):
     (y,) = negate.run(["y"], MappingProxyType({"x": given}))
@@ -141,7 +157,9 @@ def test_strings(backend, form):
 
 
 def test_sequences_and_optionals(backend):
-    sequence = helper.make_sequence_type_proto(helper.make_tensor_type_proto(TensorProto.FLOAT, None))
+    sequence = helper.make_sequence_type_proto(
+        helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+    )
 
     def identity(kind):
         declared = [[helper.make_value_info(name, kind)] for name in "xy"]
@@ -264,7 +282,9 @@ def test_with_a_gpu_it_is_the_default(cuda):
 
 def test_cuda_stands_in_for_tensorrt(cuda):
     with pytest.warns(RuntimeWarning, match="no TensorRT provider"):
-        session = subito.InferenceSession(EXAMPLE, None, [(TENSORRT, {"trt_fp16_enable": True}), CUDA])
+        session = subito.InferenceSession(
+            EXAMPLE, None, [(TENSORRT, {"trt_fp16_enable": True}), CUDA]
+        )
     assert session.get_provider_options()[CUDA]["precision"] == "fp16"
 
 
@@ -277,7 +297,9 @@ def test_a_failed_change_of_provider_changes_nothing(cpu):
 
 def test_sessions_pickle(backend, monkeypatch):
     monkeypatch.chdir(EXAMPLE.parent)
-    sessions = [backend.session(it, precision="fp16") for it in (EXAMPLE.name, EXAMPLE.read_bytes())]
+    sessions = [
+        backend.session(it, precision="fp16") for it in (EXAMPLE.name, EXAMPLE.read_bytes())
+    ]
     monkeypatch.chdir("..")
     feed = {"x": np.ones((1, 80, 8), np.float32)}
     for session in sessions:

@@ -149,9 +149,9 @@ class Foreign:
 
 
 def test_dlpack_on_the_host():
-    value = OrtValue.from_dlpack(X)
+    value = OrtValue.from_dlpack(Foreign(X))
     assert value.data_ptr() == X.ctypes.data == np.from_dlpack(value).ctypes.data
-    np.testing.assert_array_equal(OrtValue.from_dlpack(X.T).numpy(), X.T)
+    np.testing.assert_array_equal(OrtValue.from_dlpack(Foreign(X.T)).numpy(), X.T)
     narrow = OrtValue.ortvalue_from_numpy(X.astype(ml_dtypes.bfloat16))
     assert OrtValue.from_dlpack(narrow).data_type() == "tensor(bfloat16)"
 

@@ -15,7 +15,7 @@ from models import make_model
 from programs import BUILD, COMPAT, EXAMPLE, ROOT, SUBITO, run
 
 RELEASES = ["1.15.1", "1.24.2"]
-# Holds each release, its client and what that prints. With only the last two, no download is needed.
+# Holds each release, its client and what that prints. The last two are enough.
 CACHE = Path(os.environ.get("SUBITO_TEST_ORT_DIR", BUILD / "onnxruntime")).resolve()
 SLOTS = re.findall(r"^[A-Z]+\((\w+)\)", (ROOT / "src/ort/c_api/slots.def").read_text(), re.M)
 
@@ -28,7 +28,17 @@ def installed(release):
         if conda is None:
             pytest.skip("ONNX Runtime's headers come from conda-forge: install micromamba")
         package = f"onnxruntime-cpp={release}=*cpu*"
-        run(conda, "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge", package)
+        run(
+            conda,
+            "create",
+            "-qy",
+            "-p",
+            prefix,
+            "--override-channels",
+            "-c",
+            "conda-forge",
+            package,
+        )
     return prefix
 
 
@@ -104,7 +114,9 @@ def test_exec_beats_an_rpath(client, model_paths, tmp_path):
 def swapped(program, *arguments, **options):
     """Runs a program as if the real library had been replaced by ours."""
     loader = re.search(r"interpreter: (.*)]", run("readelf", "-l", program).stdout)[1]
-    return run(loader, "--inhibit-rpath", "", "--library-path", COMPAT, program, *arguments, **options)
+    return run(
+        loader, "--inhibit-rpath", "", "--library-path", COMPAT, program, *arguments, **options
+    )
 
 
 def test_only_the_library_is_swapped(client, model_paths, tmp_path):
@@ -182,7 +194,10 @@ def api():
 
 
 def test_what_is_missing_says_so(api):
-    assert api.error("CreateCustomOpDomain") == (9, "Subito does not implement CreateCustomOpDomain")
+    assert api.error("CreateCustomOpDomain") == (
+        9,
+        "Subito does not implement CreateCustomOpDomain",
+    )
     assert api.error(len(SLOTS) + 50)[0] == 9
     assert api.call("GetTrainingApi") is None
 
@@ -219,7 +234,9 @@ def test_cuda_options_are_checked_and_listed(api):
     assert api.make("GetCUDAProviderOptionsByName", options, b"user_compute_stream") == 4096
     allocator = api.make("GetAllocatorWithDefaultOptions")
     text = ctypes.string_at(api.make("GetCUDAProviderOptionsAsString", options, allocator))
-    assert {b"gpu_mem_limit=1024", b"use_tf32=1", b"has_user_compute_stream=1"} <= {*text.split(b";")}
+    assert {b"gpu_mem_limit=1024", b"use_tf32=1", b"has_user_compute_stream=1"} <= {
+        *text.split(b";")
+    }
 
 
 def test_tensorrt_alone_is_an_error(api):

@@ -69,7 +69,9 @@ def test_every_form_of_npy(version, order, dtype):
     np.testing.assert_array_equal(round_trip(declared), x)
 
 
-@pytest.mark.parametrize("x", [X[0, 0, 1], X[0, 0], X[:, :0], np.array(["é", "", "日本語"])], ids=repr)
+@pytest.mark.parametrize(
+    "x", [X[0, 0, 1], X[0, 0], X[:, :0], np.array(["é", "", "日本語"])], ids=repr
+)
 def test_scalars_vectors_empties_and_text(x):
     np.save("x.npy", x)
     declared = TensorProto.STRING if x.dtype.kind == "U" else x.dtype
@@ -112,7 +114,10 @@ def edited(change):
         (lambda file: np.save(file, np.zeros(2, "f4,i4")), "records"),
         (edited(lambda it: it[:-1]), "cut off"),
         (edited(lambda it: it[:30]), "cut off"),
-        (edited(lambda it: it.replace(b"3, 4), }" + b" " * 18, b"4611686018427387904, 4), }")), "cut"),
+        (
+            edited(lambda it: it.replace(b"3, 4), }" + b" " * 18, b"4611686018427387904, 4), }")),
+            "cut",
+        ),
         (edited(lambda it: it.replace(b"(2, 3", b"(2,-3")), "bad shape"),
         (edited(lambda it: it.replace(b"shape", b"shake")), "no shape"),
     ],

@@ -51,7 +51,9 @@ def test_cmake_example(prefix, tmp_path):
 
 def test_pkg_config(prefix, tmp_path):
     folder = pkg_config_path(prefix)
-    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "subito", PKG_CONFIG_PATH=folder).stdout)
+    flags = shlex.split(
+        run("pkg-config", "--cflags", "--libs", "subito", PKG_CONFIG_PATH=folder).stdout
+    )
     run("c++", "-std=c++20", EXAMPLES / "cpp" / "main.cpp", *flags, cwd=tmp_path)
     assert_example_ran(run(tmp_path / "a.out", EXAMPLE, LD_LIBRARY_PATH=folder.parent))
 
@@ -127,7 +129,9 @@ def test_pip_install_into_a_new_environment(source, tmp_path):
 
     assert_example_ran(outside(python, EXAMPLES / "python" / "run_model.py"))
     assert "output y" in outside(command, "run", EXAMPLE).stdout
-    switched = "import onnxruntime; print(onnxruntime.get_build_info(), open('/proc/self/maps').read())"
+    switched = (
+        "import onnxruntime; print(onnxruntime.get_build_info(), open('/proc/self/maps').read())"
+    )
     printed = outside(command, "exec", "--", python, "-c", switched).stdout
     assert printed.startswith("Subito ")
     for library in re.findall(r"/.*/lib(?:subito|onnxruntime|fmt|hwy).*", printed):

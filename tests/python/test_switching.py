@@ -55,7 +55,9 @@ def test_replace_onnxruntime(late):
 
 def job(*arguments, on_subito, **variables):
     switch = [SUBITO, "exec", "--"] if on_subito else []
-    return json.loads(run(*switch, sys.executable, JOBS, *arguments, **variables).stdout.splitlines()[-1])
+    return json.loads(
+        run(*switch, sys.executable, JOBS, *arguments, **variables).stdout.splitlines()[-1]
+    )
 
 
 def on_both(*arguments):
