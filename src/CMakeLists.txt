@@ -32,3 +32,13 @@ subito_module(cpu hwy::hwy)
 subito_module(cuda subito_cuda_headers)
 subito_module(flow)
 subito_module(session)
+
+# NVRTC compiles these at run time, from a copy inside the library.
+file(GLOB device_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda/device/*)
+list(APPEND device_files base/minifloat.h ir/cell.h ir/scalar.h)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded/device_files.inc)
+add_custom_command(OUTPUT ${embedded} DEPENDS ${device_files} cuda/embed.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} "-DFILES=${device_files}"
+          -DOUTPUT=${embedded} -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda/embed.cmake)
+target_sources(subito_cuda PRIVATE ${embedded})
+target_include_directories(subito_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -36,6 +37,9 @@ struct CudaOptions {
   bool use_tf32 = true;
   /// Whether a shape that recurs is replayed as a CUDA graph.
   bool use_graphs = true;
+  /// Whether a thread looks for faster kernels for a shape that recurs. Results may then change in
+  /// their last bits.
+  bool tune_in_background = true;
   /// The `cudaStream_t` to run on. Without one the session makes its own.
   std::optional<void*> stream{};
   /// Caps the bytes that the session holds on the GPU. 0 is no cap.
@@ -62,6 +66,9 @@ struct OutputRequest {
   std::optional<Tensor> into{};
 };
 
+/// Told how many of a model's steps have been tuned, and of how many.
+using TuningProgress = std::function<void(size_t done, size_t total)>;
+
 struct RunOptions {
   /// Empty is every output, in the model's order, on the host.
   std::vector<OutputRequest> outputs{};
@@ -69,6 +76,9 @@ struct RunOptions {
   bool synchronize = true;
   /// A stop request ends the run with `ErrorCode::Cancelled`.
   std::stop_token stop{};
+  /// Finds the fastest GPU kernels for these shapes first, and keeps the choices on disk.
+  bool tune = false;
+  TuningProgress tuning_progress{};
 };
 
 /// An axis as the model declares it: unknown, a size, or a name.

@@ -24,4 +24,7 @@ Tensor allocate(DType dtype, std::vector<int64_t> shape, int device_index);
 /// Copies between tensors of one byte size, at least one of them on a GPU, and waits.
 void copy(const Tensor& from, const Tensor& to);
 
+/// Waits for a stream, or without one, for the whole GPU.
+void synchronize(int device_index, std::optional<void*> stream);
+
 }  // namespace subito::cuda

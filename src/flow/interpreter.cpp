@@ -56,6 +56,7 @@ std::vector<Value> Interpreter::run(const Plan& plan, std::vector<Binding> input
   Outputs outputs(plan.main, requests, frame_);
   outputs_ = &outputs;
   stop_ = options.stop;
+  tuning_ = options.tune ? &options.tuning_progress : nullptr;
   std::vector<Value> values;
   try {
     execute(plan.main);
@@ -229,9 +230,9 @@ std::vector<Tensor> Interpreter::launch(const Block& block, const Variant& varia
     }
     outputs.push_back(placed ? std::move(*placed) : frame_.allocate(computed->type.dtype, shape));
   }
-  frame_.context().run(variant.program,
-                       std::span(recent.symbols).first(variant.program_symbol_count), inputs,
-                       outputs);
+  const auto symbols = std::span(recent.symbols).first(variant.program_symbol_count);
+  if (tuning_ != nullptr) frame_.context().tune(*variant.program, symbols, *tuning_, stop_);
+  frame_.context().run(variant.program, symbols, inputs, outputs);
   for (const size_t index : texts) outputs[index] = strings.decode(frame_.read(outputs[index]));
   return outputs;
 }

@@ -78,6 +78,7 @@ class Interpreter {
   const Plan* plan_ = nullptr;
   Outputs* outputs_ = nullptr;
   std::stop_token stop_;
+  const TuningProgress* tuning_ = nullptr;  ///< Set in a run that tunes.
 };
 
 }  // namespace subito::flow

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ir/schedule.h"
-#include "subito/tensor.h"
+#include "subito/session.h"
 
 namespace subito {
 
@@ -26,6 +26,9 @@ struct Counters {
   Count kernel_launches{0};
   Count graphs_built{0};
   Count graph_replays{0};
+  Count shapes_tuned{0};
+  Count tuning_failures{0};      ///< Background tuning that gave up, as for lack of memory.
+  Count candidates_rejected{0};  ///< Faster kernels whose results differed from the generic one's.
   Count host_nodes{0};    ///< ONNX nodes that computed on the host in a GPU session: strings.
   Count readbacks{0};     ///< Waits for a value from the GPU in the middle of a run.
   Count device_bytes{0};  ///< Held on the GPU now.
@@ -64,6 +67,9 @@ class Context {
   virtual void copy(const Tensor& from, const Tensor& to, const RowCopy& rows) = 0;
   /// Waits for all work, and throws what went wrong in it, such as an index out of range.
   virtual void synchronize() = 0;
+  /// Prepares the fastest way to `run` the program at these sizes, if the device has a choice.
+  virtual void tune(const Program& /*program*/, std::span<const int64_t> /*symbols*/,
+                    const TuningProgress& /*progress*/, const std::stop_token& /*stop*/) {}
 };
 
 /// A device, as one session uses it. Any thread may call it. It outlives its programs and contexts.

@@ -1,0 +1,96 @@
+#include "base/disk_cache.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+#include <random>
+#include <sstream>
+#include <vector>
+
+#include "base/environment.h"
+
+namespace subito {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// An entry is the fingerprint of its bytes, and then the bytes. Another format takes another name.
+constexpr const char* kFormat = "v1";
+
+fs::path default_root() {
+  if (const std::string own = environment_variable("SUBITO_CACHE_DIR"); !own.empty()) return own;
+  const fs::path caches = environment_variable("XDG_CACHE_HOME");
+  if (!caches.empty()) return caches / "subito";
+  const fs::path home = environment_variable("HOME");
+  return home.empty() ? home : home / ".cache" / "subito";
+}
+
+}  // namespace
+
+std::string fingerprint(std::string_view bytes) {
+  using Wide = __uint128_t;
+  constexpr Wide kPrime = Wide{1} << 88 | 0x13b;
+  Wide hash = Wide{0x6c62272e07bb0142} << 64 | 0x62b821756295c58d;
+  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * kPrime;
+  return fmt::format("{:016x}{:016x}", static_cast<uint64_t>(hash >> 64),
+                     static_cast<uint64_t>(hash));
+}
+
+DiskCache::DiskCache(const fs::path& root, uintmax_t byte_limit)
+    : folder_(root.empty() ? default_root() : root), byte_limit_(byte_limit) {
+  if (!folder_.empty()) folder_ /= kFormat;
+}
+
+std::optional<std::string> DiskCache::read(std::string_view key) const {
+  if (folder_.empty()) return std::nullopt;
+  const std::string name = fingerprint(key);
+  std::ostringstream contents;
+  contents << std::ifstream(folder_ / name, std::ios::binary).rdbuf();
+  const std::string_view entry = contents.view();
+  if (entry.size() < name.size() || !entry.starts_with(fingerprint(entry.substr(name.size())))) {
+    return std::nullopt;
+  }
+  std::error_code ignored;
+  fs::last_write_time(folder_ / name, fs::file_time_type::clock::now(), ignored);
+  return std::string(entry.substr(name.size()));
+}
+
+void DiskCache::write(std::string_view key, std::string_view bytes) {
+  if (folder_.empty()) return;
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  const std::string name = fingerprint(key);
+  const fs::path draft = folder_ / fmt::format("{}.{:08x}", name, std::random_device()());
+  std::ofstream file(draft, std::ios::binary);
+  file << fingerprint(bytes) << bytes;
+  file.close();
+  if (file) fs::rename(draft, folder_ / name, error);
+  if (!file || error) fs::remove(draft, error);
+
+  const uintmax_t interval = byte_limit_ / 8;
+  const uintmax_t before = written_.fetch_add(bytes.size());
+  if (before == 0 || before / interval != (before + bytes.size()) / interval) trim();
+}
+
+void DiskCache::trim() const {
+  struct Entry {
+    fs::file_time_type used;
+    uintmax_t bytes;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  std::error_code error;
+  for (fs::directory_iterator it(folder_, error), end; it != end; it.increment(error)) {
+    const uintmax_t bytes = it->file_size(error);
+    if (!error) entries.push_back({it->last_write_time(error), bytes, it->path()});
+  }
+  std::ranges::sort(entries, std::greater(), &Entry::used);
+  uintmax_t kept = 0;
+  for (const Entry& entry : entries) {
+    kept += entry.bytes;
+    if (kept > byte_limit_ / 4 * 3) fs::remove(entry.path, error);
+  }
+}
+
+}  // namespace subito

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace subito {
+
+/// 128 bits of FNV-1a, in hexadecimal.
+std::string fingerprint(std::string_view bytes);
+
+/// Bytes by key, in a folder that processes share. It never fails: whatever cannot be read back
+/// whole is a miss, and whatever cannot be written is dropped.
+class DiskCache {
+ public:
+  static constexpr uintmax_t kDefaultLimit = uintmax_t{512} << 20;
+
+  /// An empty `root` is $SUBITO_CACHE_DIR, else $XDG_CACHE_HOME/subito, else ~/.cache/subito.
+  explicit DiskCache(const std::filesystem::path& root, uintmax_t byte_limit = kDefaultLimit);
+
+  std::optional<std::string> read(std::string_view key) const;
+  void write(std::string_view key, std::string_view bytes);
+
+ private:
+  /// Removes the entries used longest ago, until the rest fit the limit with room to spare.
+  void trim() const;
+
+  std::filesystem::path folder_;
+  uintmax_t byte_limit_;
+  std::atomic<uintmax_t> written_{0};
+};
+
+}  // namespace subito

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdlib>
+#include <string>
+
+namespace subito {
+
+/// The variable's value. Empty if it is not set.
+inline std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set one.
+  return value != nullptr ? value : "";
+}
+
+}  // namespace subito

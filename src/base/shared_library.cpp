@@ -1,0 +1,20 @@
+#include "base/shared_library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+namespace subito {
+
+std::optional<SharedLibrary> SharedLibrary::open(const std::filesystem::path& file) {
+  void* handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  return handle != nullptr ? std::optional(SharedLibrary(handle)) : std::nullopt;
+}
+
+std::filesystem::path SharedLibrary::path() const {
+  const link_map* map = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : "";
+}
+
+void* SharedLibrary::address(const char* name) const { return dlsym(handle_, name); }
+
+}  // namespace subito

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+namespace subito {
+
+/// A library opened at run time. It stays loaded until the process ends.
+class SharedLibrary {
+ public:
+  /// A bare name is looked for where the system's loader looks.
+  static std::optional<SharedLibrary> open(const std::filesystem::path& file);
+
+  /// Where the loader found it.
+  std::filesystem::path path() const;
+
+  /// Sets `function`, to null if the library has no such symbol.
+  template <class Function>
+  bool find(const char* name, Function*& function) const {
+    function = reinterpret_cast<Function*>(address(name));
+    return function != nullptr;
+  }
+
+ private:
+  explicit SharedLibrary(void* handle) : handle_(handle) {}
+  void* address(const char* name) const;
+
+  void* handle_;
+};
+
+}  // namespace subito

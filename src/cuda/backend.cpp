@@ -1,0 +1,87 @@
+#include "cuda/backend.h"
+
+#include "base/error.h"
+#include "cuda/context.h"
+#include "cuda/stems.h"
+
+namespace subito::cuda {
+namespace {
+
+class CudaBackend : public Backend {
+ public:
+  CudaBackend(const SessionOptions& options, std::shared_ptr<Counters> counters)
+      : options_(options.cuda),
+        budget_(Gpu::get(options_.device_index), options_.memory_limit, std::move(counters)),
+        plan_options_{budget_.gpu().info(), options_.use_tf32},
+        cache_(options.cache_directory),
+        modules_(budget_.gpu(), cache_, budget_.counters()),
+        tuner_(budget_, modules_, cache_) {}
+
+  Device device() const override { return Device::cuda(options_.device_index); }
+
+  bool has_attention(DType dtype, int64_t head_size, int64_t value_size) const override {
+    return has_attention_kernel(plan_options_, dtype, head_size, value_size);
+  }
+
+  void adapt(ir::Graph& graph) const override { fold_taps_into_channels(graph); }
+
+  std::shared_ptr<const Program> compile(ir::Schedule schedule) override {
+    return std::make_shared<CudaProgram>(plan_kernels(std::move(schedule), plan_options_), modules_,
+                                         budget_);
+  }
+
+  std::unique_ptr<Context> make_context() override {
+    const UseGpu use(budget_.gpu());
+    return std::make_unique<CudaContext>(budget_, options_, tuner_);
+  }
+
+ private:
+  CudaOptions options_;
+  Budget budget_;
+  PlanOptions plan_options_;
+  DiskCache cache_;
+  Modules modules_;
+  Tuner tuner_;
+};
+
+}  // namespace
+
+std::optional<std::string> why_unusable(int device_index) {
+  try {
+    const Compiler compiler(Gpu::get(device_index).info().arch, driver().version);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+std::unique_ptr<Backend> make_backend(const SessionOptions& options,
+                                      std::shared_ptr<Counters> counters) {
+  return std::make_unique<CudaBackend>(options, std::move(counters));
+}
+
+Tensor allocate(DType dtype, std::vector<int64_t> shape, int device_index) {
+  auto memory = std::make_shared<DeviceMemory>(
+      Budget(Gpu::get(device_index), 0, std::make_shared<Counters>()), byte_size(dtype, shape));
+  void* data = pointer_to(memory->address());
+  return Tensor::wrap(dtype, std::move(shape), data, Device::cuda(device_index), std::move(memory));
+}
+
+void copy(const Tensor& from, const Tensor& to) {
+  if (from.size() == 0) return;
+  const UseGpu use(Gpu::get((to.device().kind == DeviceKind::Cuda ? to : from).device().index));
+  SUBITO_CUDA(cuMemcpyAsync, address_of(to.data()), address_of(from.data()), from.byte_size(),
+              nullptr);
+  SUBITO_CUDA(cuStreamSynchronize, nullptr);
+}
+
+void synchronize(int device_index, std::optional<void*> stream) {
+  const UseGpu use(Gpu::get(device_index));
+  if (stream) {
+    SUBITO_CUDA(cuStreamSynchronize, static_cast<CUstream>(*stream));
+  } else {
+    SUBITO_CUDA(cuCtxSynchronize, );
+  }
+}
+
+}  // namespace subito::cuda

@@ -1,0 +1,165 @@
+#include "cuda/compiler.h"
+
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/disk_cache.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/shared_library.h"
+#include "base/text.h"
+
+namespace subito::cuda {
+
+#define SUBITO_NVRTC_FUNCTIONS(X)                                                        \
+  X(nvrtcVersion)                                                                        \
+  X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs) X(nvrtcCreateProgram)           \
+      X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize)            \
+          X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) \
+              X(nvrtcGetPTX) X(nvrtcGetErrorString)
+
+struct Compiler::Library {
+#define SUBITO_DECLARE(name) \
+  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  SUBITO_NVRTC_FUNCTIONS(SUBITO_DECLARE)
+#undef SUBITO_DECLARE
+  int major = 0;
+  int minor = 0;
+  std::vector<int> archs;
+};
+
+namespace {
+
+namespace fs = std::filesystem;
+
+struct EmbeddedFile {
+  const char* name;
+  const char* text;
+};
+constexpr EmbeddedFile kDeviceFiles[] = {
+#include "device_files.inc"
+};
+
+/// The empty path stands for the loader's own search, which covers NVIDIA's wheels through our
+/// run path, and a copy that PyTorch has loaded.
+std::vector<fs::path> search_folders() {
+  std::vector<fs::path> folders{""};
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    const fs::path toolkit = environment_variable(variable);
+    if (!toolkit.empty()) folders.push_back(toolkit / "lib64");
+  }
+  folders.emplace_back("/usr/local/cuda/lib64");
+  return folders;
+}
+
+std::unique_ptr<Compiler::Library> open_nvrtc(const fs::path& file) {
+  const std::optional<SharedLibrary> library = SharedLibrary::open(file);
+  if (!library) return nullptr;
+  auto api = std::make_unique<Compiler::Library>();
+  bool complete = true;
+#define SUBITO_LOAD(name) complete &= library->find(#name, api->name);
+  SUBITO_NVRTC_FUNCTIONS(SUBITO_LOAD)
+#undef SUBITO_LOAD
+  if (!complete) return nullptr;
+  api->nvrtcVersion(&api->major, &api->minor);
+  int count = 0;
+  api->nvrtcGetNumSupportedArchs(&count);
+  api->archs.resize(static_cast<size_t>(count));
+  api->nvrtcGetSupportedArchs(api->archs.data());
+  // NVRTC opens this by its bare name, which the loader may not find.
+  SharedLibrary::open(library->path().replace_filename(
+      fmt::format("libnvrtc-builtins.so.{}.{}", api->major, api->minor)));
+  return api;
+}
+
+const Compiler::Library* find_nvrtc(int major) {
+  static auto* const opened = new std::map<int, std::unique_ptr<Compiler::Library>>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::unique_ptr<Compiler::Library>& library = (*opened)[major];
+  for (const fs::path& folder : search_folders()) {
+    if (!library) library = open_nvrtc(folder / fmt::format("libnvrtc.so.{}", major));
+  }
+  return library.get();
+}
+
+const Compiler::Library* choose_nvrtc(int arch, int driver_version) {
+  // CUDA 13 needs its own driver, and has dropped the cards before sm_75.
+  const bool thirteen_fits = driver_version >= 13000 && arch >= 75;
+  const Compiler::Library* library = thirteen_fits ? find_nvrtc(13) : nullptr;
+  if (library == nullptr) library = find_nvrtc(12);
+  if (library != nullptr) return library;
+  fail(ErrorCode::DeviceUnavailable,
+       "CUDA is not usable: {} not found (searched: {}). Install it with: pip install {}",
+       thirteen_fits ? "libnvrtc.so.13 and libnvrtc.so.12 were" : "libnvrtc.so.12 was",
+       join(search_folders(), ", ",
+            [](const fs::path& folder) {
+              return folder.empty() ? "the loader's path" : folder.string();
+            }),
+       thirteen_fits ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12");
+}
+
+const std::string& device_files_fingerprint() {
+  static const auto* const text = new std::string(
+      fingerprint(join(kDeviceFiles, "", [](EmbeddedFile file) { return file.text; })));
+  return *text;
+}
+
+}  // namespace
+
+Compiler::Compiler(int arch, int driver_version, bool portable)
+    : library_(choose_nvrtc(arch, driver_version)) {
+  int target = 0;
+  for (const int known : library_->archs) target = known <= arch ? std::max(target, known) : target;
+  makes_ptx_ = portable || target != arch;
+  options_ = {"--std=c++20", "--device-as-default-execution-space", "--disable-warnings",
+              fmt::format("--gpu-architecture={}_{}{}", makes_ptx_ ? "compute" : "sm", target,
+                          arch == 90 ? "a" : "")};
+  // Leaves out the declarations of textures and the device runtime, which take time to parse.
+  if (library_->major > 12 || library_->minor >= 4) options_.emplace_back("--minimal");
+  identity_ = fmt::format("nvrtc {}.{} {} {}", library_->major, library_->minor,
+                          join(options_, " "), device_files_fingerprint());
+}
+
+std::string Compiler::compile(const std::string& source) const {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const EmbeddedFile& file : kDeviceFiles) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  std::vector<const char*> options;
+  options.reserve(options_.size());
+  for (const std::string& option : options_) options.push_back(option.c_str());
+
+  nvrtcProgram program = nullptr;
+  nvrtcResult result =
+      library_->nvrtcCreateProgram(&program, source.c_str(), "kernel.cu",
+                                   static_cast<int>(names.size()), texts.data(), names.data());
+  const std::unique_ptr<nvrtcProgram, decltype(library_->nvrtcDestroyProgram)> owner(
+      &program, library_->nvrtcDestroyProgram);
+  if (result == NVRTC_SUCCESS) {
+    result =
+        library_->nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  }
+  const auto fetch = [&](auto size_of, auto get) {
+    size_t size = 0;
+    size_of(program, &size);
+    std::string bytes(size, '\0');
+    get(program, bytes.data());
+    return bytes;
+  };
+  if (result != NVRTC_SUCCESS) {
+    fail(ErrorCode::Internal, "NVRTC could not compile a kernel: {}\n{}\n{}",
+         library_->nvrtcGetErrorString(result),
+         fetch(library_->nvrtcGetProgramLogSize, library_->nvrtcGetProgramLog).c_str(), source);
+  }
+  return makes_ptx_ ? fetch(library_->nvrtcGetPTXSize, library_->nvrtcGetPTX)
+                    : fetch(library_->nvrtcGetCUBINSize, library_->nvrtcGetCUBIN);
+}
+
+}  // namespace subito::cuda

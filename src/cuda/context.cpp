@@ -1,0 +1,239 @@
+#include "cuda/context.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/checked.h"
+
+namespace subito::cuda {
+namespace {
+
+constexpr size_t kRememberedShapes = 128;
+/// Fewer launches than this are as quick as a graph.
+constexpr size_t kLeastGraphSteps = 3;
+constexpr int64_t kRunsBeforeTuning = 16;
+
+bool on_host(const Tensor& tensor) { return tensor.device().kind == DeviceKind::Cpu; }
+
+/// Kernels load vectors of 16 bytes. Any other tensor gets a place in the arena, and a copy.
+bool is_usable_in_place(const Tensor& tensor) {
+  return !on_host(tensor) && tensor.size() > 0 && address_of(tensor.data()) % 16 == 0;
+}
+
+const Tensor& tensor_of(const ir::Buffer& buffer, std::span<const Tensor> inputs,
+                        std::span<const Tensor> outputs) {
+  return (buffer.kind == ir::Buffer::Kind::Input ? inputs : outputs)[buffer.index];
+}
+
+}  // namespace
+
+CudaContext::CudaContext(const Budget& budget, const CudaOptions& options, Tuner& tuner)
+    : budget_(budget),
+      gpu_(budget.gpu()),
+      options_(options),
+      tuner_(tuner),
+      traffic_(Traffic::on(gpu_)),
+      own_stream_(options.stream ? nullptr : make_stream()),
+      stream_(options.stream ? static_cast<CUstream>(*options.stream) : own_stream_.get()),
+      workspace_(budget, stream_),
+      staging_(stream_),
+      pool_(std::make_shared<TensorPool>(budget)),
+      states_(kRememberedShapes) {
+  workspace_.arena().reserve(0);
+  traffic_.add_stream(stream_);
+}
+
+CudaContext::~CudaContext() {
+  const UseGpu use(gpu_);
+  traffic_.remove_stream(stream_);
+  // The caller's stream may be gone by now.
+  if (own_stream_) {
+    driver().cuStreamSynchronize(stream_);
+  } else if (!held_programs_.empty()) {
+    driver().cuCtxSynchronize();
+  }
+  pool_->trim();
+}
+
+Tensor CudaContext::allocate(DType dtype, std::vector<int64_t> shape) {
+  return pool_->allocate(dtype, std::move(shape));
+}
+
+CudaContext::ShapeState& CudaContext::state_for(const CudaProgram& program, Symbols symbols) {
+  ShapeKey key{program.id(), {symbols.begin(), symbols.end()}};
+  if (ShapeState* state = states_.find(key)) return *state;
+  ShapeState state{workspace_.place(program, symbols), 0, tuner_.find(key)};
+  return states_.insert(std::move(key), std::move(state));
+}
+
+std::vector<size_t> CudaContext::place_boundaries(const CudaProgram& program, ShapeState& state,
+                                                  std::span<const Tensor> inputs,
+                                                  std::span<const Tensor> outputs) {
+  std::vector<size_t> moved;
+  size_t end = state.placement.bytes;
+  for (const CudaProgram::Boundary& boundary : program.boundaries()) {
+    const Tensor& tensor = tensor_of(program.schedule().buffers[boundary.buffer], inputs, outputs);
+    uint64_t address = address_of(tensor.data());
+    if (is_usable_in_place(tensor)) {
+      hold(tensor);
+    } else {
+      address = workspace_.arena().base() + (tensor.size() > 0 ? end : 0);
+      end += round_up(static_cast<int64_t>(tensor.byte_size()), MemoryPlan::kAlignment);
+    }
+    if (std::exchange(state.placement.addresses[boundary.buffer], address) != address) {
+      moved.insert(moved.end(), boundary.steps.begin(), boundary.steps.end());
+    }
+  }
+  if (workspace_.arena().reserve(end)) ++budget_.counters().arena_growths;
+  return moved;
+}
+
+void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symbols,
+                      std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  constexpr size_t kMostHeldTensors = 4096;
+  constexpr size_t kMostHeldBytes = size_t{1} << 30;
+  const auto& program = static_cast<const CudaProgram&>(*erased);
+  const UseGpu use(gpu_);
+  if (held_tensors_.size() > kMostHeldTensors || held_bytes_ > kMostHeldBytes) synchronize();
+  if (std::ranges::find(held_programs_, erased) == held_programs_.end())
+    held_programs_.push_back(erased);
+  ShapeState& state = state_for(program, symbols);
+  const auto transfer = [&](ir::Buffer::Kind kind) {
+    for (const CudaProgram::Boundary& boundary : program.boundaries()) {
+      const ir::Buffer& buffer = program.schedule().buffers[boundary.buffer];
+      const Tensor& tensor = tensor_of(buffer, inputs, outputs);
+      if (buffer.kind != kind || is_usable_in_place(tensor)) continue;
+      const Tensor slot = Tensor::wrap(tensor.dtype(), {tensor.size()},
+                                       pointer_to(state.placement.addresses[boundary.buffer]),
+                                       Device::cuda(gpu_.index()));
+      const bool inward = kind == ir::Buffer::Kind::Input;
+      copy(inward ? tensor : slot, inward ? slot : tensor, {.width = tensor.byte_size()});
+    }
+  };
+
+  try {
+    const std::vector<size_t> moved = place_boundaries(program, state, inputs, outputs);
+    transfer(ir::Buffer::Kind::Input);
+    const Bindings bindings = workspace_.bindings(state.placement, symbols);
+    const bool newly_tuned = !state.tuned && state.tuning && state.tuning->ready;
+    const auto submitting = traffic_.submit();
+    if (state.calls.empty() || newly_tuned) {
+      state.tuned = state.tuned || newly_tuned;
+      launch_first(program, state, bindings);
+    } else {
+      launch_again(program, state, bindings, moved);
+    }
+  } catch (...) {
+    state.calls.clear();  // They may not match the addresses any more.
+    throw;
+  }
+  transfer(ir::Buffer::Kind::Output);
+
+  // What follows overlaps the GPU's work.
+  ++state.runs;
+  if (options_.use_graphs && !state.graph && state.runs > 1 &&
+      state.calls.size() >= kLeastGraphSteps) {
+    state.graph.emplace(state.calls, gpu_.info());
+    ++budget_.counters().graphs_built;
+  }
+  if (options_.tune_in_background && !state.tuning && state.runs >= kRunsBeforeTuning) {
+    state.tuning = tuner_.request(std::static_pointer_cast<const CudaProgram>(erased), symbols);
+  }
+}
+
+// Each step is launched as soon as it is bound, so the GPU does not wait for the arithmetic.
+void CudaContext::launch_first(const CudaProgram& program, ShapeState& state,
+                               const Bindings& bindings) {
+  const bool tuned = state.tuned && !state.tuning->selections.empty();
+  state.graph.reset();
+  state.selections.clear();
+  state.calls.clear();
+  state.calls.reserve(program.step_count());
+  for (size_t step = 0; step < program.step_count(); ++step) {
+    state.selections.push_back(tuned ? state.tuning->selections[step]
+                                     : program.select(step, bindings.symbols));
+    state.calls.push_back(program.call(step, state.selections.back(), bindings));
+    launch(state.calls.back(), gpu_.info(), stream_);
+  }
+  budget_.counters().kernel_launches += std::ssize(state.calls);
+}
+
+void CudaContext::launch_again(const CudaProgram& program, ShapeState& state,
+                               const Bindings& bindings, std::span<const size_t> moved) {
+  for (const size_t step : moved) {
+    state.calls[step] = program.call(step, state.selections[step], bindings);
+    if (state.graph) state.graph->update(step, state.calls[step]);
+  }
+  if (state.graph) {
+    state.graph->replay(stream_);
+    ++budget_.counters().graph_replays;
+  } else {
+    for (const KernelCall& call : state.calls) launch(call, gpu_.info(), stream_);
+  }
+  budget_.counters().kernel_launches += std::ssize(state.calls);
+}
+
+void CudaContext::tune(const Program& erased, Symbols symbols, const TuningProgress& progress,
+                       const std::stop_token& stop) {
+  const auto& program = static_cast<const CudaProgram&>(erased);
+  const UseGpu use(gpu_);
+  if (state_for(program, symbols).tuned) return;
+  std::shared_ptr<const Tuner::Result> result = tuner_.tune_now(program, symbols, progress, stop);
+  state_for(program, symbols).tuning = std::move(result);
+}
+
+void CudaContext::hold(const Tensor& tensor) {
+  if (on_host(tensor) || pool_->owns(tensor)) return;
+  if (!held_tensors_.empty() && held_tensors_.back().data() == tensor.data()) return;
+  held_tensors_.push_back(tensor);
+  held_bytes_ += tensor.byte_size();
+}
+
+void CudaContext::copy(const Tensor& from, const Tensor& to, const RowCopy& rows) {
+  if (rows.width == 0 || rows.rows == 0) return;
+  const UseGpu use(gpu_);
+  hold(from);
+  hold(to);
+  const std::byte* source = static_cast<const std::byte*>(from.data()) + rows.from_offset;
+  std::byte* target = static_cast<std::byte*>(to.data()) + rows.to_offset;
+  if (rows.rows > 1 && !on_host(from) && !on_host(to) &&
+      std::max(rows.from_pitch, rows.to_pitch) <= INT32_MAX) {
+    CUDA_MEMCPY2D plane{};
+    plane.srcMemoryType = plane.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+    plane.srcDevice = address_of(source);
+    plane.srcPitch = rows.from_pitch;
+    plane.dstDevice = address_of(target);
+    plane.dstPitch = rows.to_pitch;
+    plane.WidthInBytes = rows.width;
+    plane.Height = rows.rows;
+    SUBITO_CUDA(cuMemcpy2DAsync, &plane, stream_);
+    return;
+  }
+  if (on_host(from) && on_host(to)) staging_.finish();
+  for (size_t row = 0; row < rows.rows; ++row, source += rows.from_pitch, target += rows.to_pitch) {
+    if (on_host(from) && on_host(to)) {
+      std::memcpy(target, source, rows.width);
+    } else if (on_host(from)) {
+      staging_.upload(address_of(target), source, rows.width);
+    } else if (on_host(to)) {
+      staging_.download(target, address_of(source), rows.width, to);
+    } else {
+      SUBITO_CUDA(cuMemcpyAsync, address_of(target), address_of(source), rows.width, stream_);
+    }
+  }
+}
+
+void CudaContext::synchronize() {
+  const UseGpu use(gpu_);
+  staging_.finish();
+  const char* failure = workspace_.take_failure();
+  // The message belongs to one of the programs.
+  const std::string message = failure != nullptr ? failure : "";
+  held_programs_.clear();
+  held_tensors_.clear();
+  held_bytes_ = 0;
+  if (failure != nullptr) throw Error(ErrorCode::InvalidArgument, message);
+}
+
+}  // namespace subito::cuda

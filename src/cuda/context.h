@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cuda/staging.h"
+#include "cuda/traffic.h"
+#include "cuda/tuner.h"
+#include "cuda/workspace.h"
+#include "subito/session.h"
+
+namespace subito::cuda {
+
+/// A shape goes through three states. New, its steps are bound and launched one by one. Seen again,
+/// the same launches become a graph. Seen often, it is tuned, and the graph is made anew.
+class CudaContext : public Context {
+ public:
+  CudaContext(const Budget& budget, const CudaOptions& options, Tuner& tuner);
+  ~CudaContext() override;
+  CudaContext(const CudaContext&) = delete;
+  CudaContext& operator=(const CudaContext&) = delete;
+
+  Tensor allocate(DType dtype, std::vector<int64_t> shape) override;
+  void run(const std::shared_ptr<const Program>& program, Symbols symbols,
+           std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
+  void copy(const Tensor& from, const Tensor& to, const RowCopy& rows) override;
+  void synchronize() override;
+  void tune(const Program& program, Symbols symbols, const TuningProgress& progress,
+            const std::stop_token& stop) override;
+
+ private:
+  struct ShapeState {
+    Workspace::Placement placement;
+    int64_t runs = 0;
+    std::shared_ptr<const Tuner::Result> tuning{};
+    bool tuned = false;
+    // Both are empty, or have every step.
+    std::vector<Selection> selections{};
+    std::vector<KernelCall> calls{};
+    std::optional<CallGraph> graph{};
+  };
+
+  ShapeState& state_for(const CudaProgram& program, Symbols symbols);
+  /// Gives each input and output an address, and returns the steps for which one has changed.
+  std::vector<size_t> place_boundaries(const CudaProgram& program, ShapeState& state,
+                                       std::span<const Tensor> inputs,
+                                       std::span<const Tensor> outputs);
+  void launch_first(const CudaProgram& program, ShapeState& state, const Bindings& bindings);
+  void launch_again(const CudaProgram& program, ShapeState& state, const Bindings& bindings,
+                    std::span<const size_t> moved);
+  /// Keeps GPU memory that is not ours alive until the work on it is done.
+  void hold(const Tensor& tensor);
+
+  Budget budget_;
+  const Gpu& gpu_;
+  CudaOptions options_;
+  Tuner& tuner_;
+  Traffic& traffic_;
+  Stream own_stream_;
+  CUstream stream_;
+  Workspace workspace_;
+  Staging staging_;
+  std::shared_ptr<TensorPool> pool_;
+  Lru<ShapeKey, ShapeState> states_;
+  std::vector<std::shared_ptr<const Program>> held_programs_;
+  std::vector<Tensor> held_tensors_;
+  size_t held_bytes_ = 0;
+};
+
+}  // namespace subito::cuda

@@ -1,0 +1,143 @@
+// Hopper's own instructions: transaction barriers, the tensor copy engine, wgmma and clusters.
+#pragma once
+
+#include "cuda/device/tile.cuh"
+
+namespace subito::cuda {
+
+/// An mbarrier, by its address in shared memory.
+struct Barrier {
+  unsigned address;
+
+  void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
+  }
+  void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  void wait(int parity) const {
+    unsigned done;
+    do {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, "
+          "0, p; }"
+          : "=r"(done)
+          : "r"(address), "r"(parity)
+          : "memory");
+    } while (done == 0);
+  }
+};
+
+/// Makes initialised barriers visible to the copy engine.
+inline void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// True in one lane of the warp. Unlike a test of the lane's number, the compiler knows that.
+inline bool elect_one() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+inline void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// Copies the box at (k, row, inner batch, outer batch), with zeros for what lies outside.
+inline void copy_box(unsigned to, const TensorMap& map, Barrier done, int k, int row, int inner,
+                     int outer) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(row), "r"(inner), "r"(outer)
+      : "memory");
+}
+
+/// Brings that box into the L2 cache.
+inline void prefetch_box(const TensorMap& map, int k, int row, int inner, int outer) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(k), "r"(row), "r"(inner), "r"(outer)
+               : "memory");
+}
+
+/// Copies one tap's channels for a run of windows, the first of them at `at` in `image`.
+template <int Spatial>
+void copy_windows(unsigned to, const TensorMap& map, Barrier done, int channel, const int (&at)[3],
+                  int image, const int (&tap)[3]) {
+  const auto offset = [&](int axis) { return static_cast<unsigned short>(tap[axis]); };
+  if constexpr (Spatial == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(channel), "r"(at[0]), "r"(image), "h"(offset(0))
+        : "memory");
+  } else if constexpr (Spatial == 2) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(channel), "r"(at[1]), "r"(at[0]), "r"(image),
+        "h"(offset(1)), "h"(offset(0))
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(channel), "r"(at[2]), "r"(at[1]), "r"(at[0]), "r"(image),
+        "h"(offset(2)), "h"(offset(1)), "h"(offset(0))
+        : "memory");
+  }
+}
+
+/// Tells wgmma of a matrix in shared memory whose rows are `RowBytes` long and swizzled at that
+/// width.
+template <int RowBytes>
+u64 describe_matrix(unsigned address) {
+  constexpr u64 kSwizzle = RowBytes == 128 ? 1 : (RowBytes == 64 ? 2 : 3);
+  constexpr u64 kEightRows = 8 * RowBytes / 16;
+  return kSwizzle << 62 | kEightRows << 32 | 1 << 16 | (address & 0x3ffff) / 16;
+}
+
+inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending>
+void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/// Keeps the compiler from moving uses of accumulators across the waits above.
+template <int Blocks, int N>
+void pin(float (&sums)[Blocks][N]) {
+#pragma unroll
+  for (auto& block : sums) {
+#pragma unroll
+    for (float& sum : block) asm volatile("" : "+f"(sum)::"memory");
+  }
+}
+
+/// A barrier for the first `Threads` threads of the block.
+template <int Threads>
+void sync_first() {
+  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
+/// The two halves of a barrier over the cluster, which orders its shared memory.
+inline void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+inline void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+/// The same place in the shared memory of another block of the cluster.
+template <class T>
+T* in_block(T* pointer, int rank) {
+  T* mapped;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(pointer), "r"(rank));
+  return mapped;
+}
+
+}  // namespace subito::cuda

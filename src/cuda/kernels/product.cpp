@@ -1,0 +1,255 @@
+#include "cuda/kernels/product.h"
+
+#include <algorithm>
+
+#include "base/checked.h"
+
+namespace subito::cuda {
+namespace {
+
+using ir::Dim;
+using CopyAxis = Planner::CopyAxis;
+
+Engine best_engine(const Planner& planner, DType dtype, bool exact) {
+  const bool rounds =
+      dtype == DType::Float32 ? planner.options().use_tf32 && !exact : ir::in_float32_family(dtype);
+  if (!rounds || !planner.gpu().has_tensor_cores()) return Engine::Plain;
+  return planner.gpu().has_wgmma() ? Engine::Wgmma : Engine::Mma;
+}
+
+/// An axis that several operands move along.
+struct SharedAxis {
+  Dim size;
+  Dim a;
+  Dim b;
+};
+
+/// Without axes of size 1, and with neighbours merged where both operands' strides allow.
+std::vector<SharedAxis> merged(const std::vector<SharedAxis>& axes) {
+  std::vector<SharedAxis> result;
+  for (const SharedAxis& axis : axes) {
+    if (axis.size == 1) continue;
+    if (!result.empty() && result.back().a == axis.a * axis.size &&
+        result.back().b == axis.b * axis.size) {
+      result.back() = {result.back().size * axis.size, axis.a, axis.b};
+    } else {
+      result.push_back(axis);
+    }
+  }
+  return result;
+}
+
+/// The first `count` axes of a MatMul's operands. B stands still along M.
+std::vector<SharedAxis> leading_axes(const ir::Strided& a, const ir::Strided& b, size_t count) {
+  std::vector<SharedAxis> axes;
+  for (size_t i = 0; i < count; ++i) {
+    axes.push_back({a.shape[i], a.at.strides[i], i + 2 < a.shape.size() ? b.at.strides[i] : 0});
+  }
+  return merged(axes);
+}
+
+void describe_matmul(Planner& planner, ir::Step& step, Product& product) {
+  ir::Strided& a = step.operands[0];
+  ir::Strided& b = step.operands[1];
+  const size_t rows = a.shape.size() - 2;
+  std::swap(b.shape[rows], b.shape[rows + 1]);
+  std::swap(b.at.strides[rows], b.at.strides[rows + 1]);
+  a = planner.with_aligned_rows(a, rows);
+  b = planner.with_aligned_rows(b, rows);
+  if (leading_axes(a, b, rows).size() > 2) {
+    a = planner.copy_with_aligned_rows(a, 0);
+    b = planner.copy_with_aligned_rows(b, 0);
+  }
+
+  // Batch axes that B stands still along join M, if A's rows run on through them.
+  std::vector<SharedAxis> batch = leading_axes(a, b, rows + 1);
+  SharedAxis m{1, 0, 0};
+  if (!batch.empty() && batch.back().b == 0 && batch.back().a != 0) {
+    m = batch.back();
+    batch.pop_back();
+  }
+  batch.insert(batch.begin(), 2 - batch.size(), SharedAxis{1, 0, 0});
+  product.a = {a.buffer, a.at.offset, a.shape.back(), m.a, {batch[0].a, batch[1].a}};
+  product.b = {b.buffer, b.at.offset, b.shape.back(), b.at.strides[rows], {batch[0].b, batch[1].b}};
+  product.m = m.size;
+  product.n = b.shape[rows];
+  product.batch = {batch[0].size, batch[1].size};
+  product.rows_per_batch = m.size;
+}
+
+/// Makes x's pixels, and with groups each group's channels, start on the boundaries that loads
+/// need. Returns the distance between groups.
+int64_t align_pixels(Planner& planner, ir::Strided& x, int64_t groups) {
+  const auto element = static_cast<int64_t>(element_size(planner.dtype(x)));
+  const int64_t channels = x.shape[1].constant() / groups;
+  const int64_t padded = round_up(channels, (groups > 1 ? 32 : 16) / element);
+  if (planner.has_aligned_rows(x, 1, 0) && (groups == 1 || padded == channels)) return channels;
+
+  std::vector<CopyAxis> axes;
+  ir::Shape stored;
+  for (size_t axis = 0; axis < x.shape.size(); ++axis) {
+    if (axis == 1) continue;
+    axes.push_back({x.shape[axis], x.at.strides[axis]});
+    stored.push_back(x.shape[axis]);
+  }
+  axes.push_back({groups, x.at.strides[1] * channels});
+  axes.push_back({padded, x.at.strides[1], channels});
+  stored.emplace_back(groups * padded);
+  x.buffer = planner.add_copy(planner.gather(x, axes));
+  x.at = {0, ir::dense_strides(stored)};
+  std::rotate(x.at.strides.begin() + 1, x.at.strides.end() - 1, x.at.strides.end());
+  return padded;
+}
+
+/// A transposed convolution's output `o` has phase `(o + pad) % stride`, and meets the inputs from
+/// `(o + pad) / stride` downwards. So all phases are one ordinary convolution with more outputs.
+Product::Axis describe_axis(const ir::WindowAxis& window, bool transposed) {
+  Product::Axis axis{.positions = window.output, .taps = window.taps, .outputs = window.output};
+  if (!transposed) {
+    axis.stride = window.stride;
+    axis.dilation = window.dilation;
+    axis.first = -window.pad_before;
+    return axis;
+  }
+  axis.phases = window.stride;
+  if (window.stride == 1) {
+    axis.dilation = window.dilation;
+  } else {
+    axis.taps = checked_mul(window.taps - 1, window.dilation) / window.stride + 1;
+  }
+  const Dim lowest = floor_div(window.pad_before, window.stride);
+  axis.positions = floor_div(window.output - 1 + window.pad_before, window.stride) - lowest + 1;
+  axis.first = lowest - (axis.taps - 1) * axis.dilation;
+  axis.first_output = lowest * window.stride - window.pad_before;
+  return axis;
+}
+
+/// Larger chunks take fewer copies, and smaller ones less padding. Groups must not meet in a chunk.
+int64_t choose_chunk(const Product& product, int64_t bytes, int64_t group_bytes) {
+  if (product.engine != Engine::Wgmma) return 16;
+  int64_t best = 32;
+  const auto cost = [&](int64_t chunk) { return ceil_div(bytes, chunk) * (chunk + 24); };
+  for (const int64_t chunk : {64, 128}) {
+    if (group_bytes % chunk == 0 && (product.taps == 1 || cost(chunk) <= cost(best))) best = chunk;
+  }
+  return best;
+}
+
+/// Makes the load of a transposed convolution's weights pick the tap that `phase_axis` and
+/// `tap_axis` of the region stand for, or zero where there is none.
+void look_up_tap(ir::Region& region, size_t phase_axis, size_t tap_axis,
+                 const ir::WindowAxis& window, const Dim& stride) {
+  ir::Instruction load = region.code.back();
+  region.code.pop_back();
+  const auto add = [&](auto what, std::vector<int> operands = {}, DType dtype = DType::Int64) {
+    region.code.push_back({what, dtype, std::move(operands)});
+    return static_cast<int>(region.code.size()) - 1;
+  };
+  ir::Affine distance{(region.shape[tap_axis] - 1) * window.stride,
+                      ir::Shape(region.shape.size(), 0)};
+  distance.strides[phase_axis] = 1;
+  distance.strides[tap_axis] = -window.stride;
+  int tap = add(distance);
+  if (window.stride > 1 && window.dilation > 1) {
+    const int dilation = add(ir::Instruction::Literal{.integer = window.dilation});
+    const int whole = add(ir::Fn::Div, {tap, dilation});
+    const int exact = add(ir::Fn::Equal, {add(ir::Fn::Mul, {whole, dilation}), tap}, DType::Bool);
+    tap = add(ir::Fn::Select, {exact, whole, add(ir::Instruction::Literal{.integer = -1})});
+  }
+  std::get<ir::Access>(load.what).lookups.push_back({tap, window.taps, stride});
+  region.code.push_back(load);
+}
+
+/// Lays the weights out as [group, phases..., output, taps..., padded channels].
+int pack_weights(Planner& planner, const ir::Strided& w, const ir::Conv& conv,
+                 const Product& product, int64_t padded_channels) {
+  const size_t spatial = conv.window.size();
+  std::vector<CopyAxis> axes{{w.shape[0], w.at.strides[0]}};
+  for (const Product::Axis& axis : product.axes) axes.push_back({axis.phases, 0});
+  axes.push_back({product.columns_per_phase, w.at.strides[1], w.shape[1]});
+  for (size_t a = 0; a < spatial; ++a) {
+    axes.push_back({product.axes[a].taps, conv.transposed ? 0 : w.at.strides[a + 3]});
+  }
+  axes.push_back({padded_channels, w.at.strides[2], w.shape[2]});
+  ir::Region region = planner.gather(w, axes);
+  for (size_t a = 0; conv.transposed && a < spatial; ++a) {
+    look_up_tap(region, 1 + a, 2 + spatial + a, conv.window[a], w.at.strides[a + 3]);
+  }
+  return planner.add_copy(std::move(region));
+}
+
+/// The distance between pixels, if the windows are just the pixels, evenly spaced.
+std::optional<Dim> pixel_pitch(const Product& product) {
+  std::vector<SharedAxis> pixels{{product.images, product.a.pitch, 0}};
+  for (const Product::Axis& axis : product.axes) {
+    if (axis.taps != 1 || axis.stride != 1 || axis.first != 0 || axis.positions != axis.size) {
+      return std::nullopt;
+    }
+    pixels.push_back({axis.size, axis.pitch, 0});
+  }
+  pixels = merged(pixels);
+  if (product.transposed || pixels.size() > 1) return std::nullopt;
+  return pixels.empty() ? 0 : pixels[0].a;
+}
+
+void describe_conv(Planner& planner, ir::Step& step, int width, Product& product) {
+  const auto& conv = std::get<ir::Conv>(step.anchor);
+  ir::Strided& x = step.operands[0];
+  ir::Strided& w = step.operands[1];
+  const int64_t groups = w.shape[0].constant();
+  const int64_t depth = w.shape[2].constant();
+  const int64_t group_pitch = align_pixels(planner, x, groups);
+  product.a = {x.buffer, x.at.offset, depth, x.at.strides[0], {0, groups > 1 ? group_pitch : 0}};
+  product.transposed = conv.transposed;
+  product.m = product.images = x.shape[0];
+  product.channels = w.shape[1].constant();
+  product.columns_per_phase = round_up(product.channels, conv.transposed ? width : 1);
+  product.n = product.columns_per_phase;
+  product.batch = {1, groups};
+  product.columns_per_batch = product.channels;
+  for (size_t a = 0; a < conv.window.size(); ++a) {
+    Product::Axis& axis = product.axes.emplace_back(describe_axis(conv.window[a], conv.transposed));
+    axis.size = x.shape[a + 2];
+    axis.pitch = x.at.strides[a + 2];
+    product.m *= axis.positions;
+    product.n *= axis.phases;
+    product.taps = checked_mul(product.taps, axis.taps);
+  }
+
+  const std::optional<Dim> pixels = pixel_pitch(product);
+  if (product.engine == Engine::Wgmma && !pixels && !copy_engine_can_gather(product.axes)) {
+    product.engine = Engine::Mma;
+  }
+  const auto element = static_cast<int64_t>(element_size(product.dtype));
+  product.chunk_bytes =
+      pixels ? 16 : choose_chunk(product, depth * element, groups > 1 ? group_pitch * element : 0);
+  product.chunks_per_tap = ceil_div(depth * element, product.chunk_bytes);
+  const int64_t padded = product.chunks_per_tap * product.chunk_bytes / element;
+  const Dim k = Dim(product.taps) * padded;
+  w = {pack_weights(planner, w, conv, product, padded),
+       {groups, product.n, k},
+       {0, {product.n * k, k, 1}}};
+  product.b = {w.buffer, 0, k, k, {0, groups > 1 ? product.n * k : 0}};
+  if (pixels) {
+    product.axes.clear();
+    product.a.pitch = *pixels;
+    product.chunk_bytes = kStageBytes;
+  }
+}
+
+}  // namespace
+
+Product describe_product(Planner& planner, ir::Step& step, int width) {
+  Product product;
+  product.dtype = planner.dtype(step.operands[0]);
+  if (const auto* conv = std::get_if<ir::Conv>(&step.anchor)) {
+    product.engine = best_engine(planner, product.dtype, conv->exact);
+    describe_conv(planner, step, width, product);
+  } else {
+    product.engine = best_engine(planner, product.dtype, std::get<ir::MatMul>(step.anchor).exact);
+    describe_matmul(planner, step, product);
+  }
+  return product;
+}
+
+}  // namespace subito::cuda

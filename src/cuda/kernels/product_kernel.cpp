@@ -1,0 +1,218 @@
+// The kernels of device/gemm.cuh and device/gemm_hopper.cuh.
+#include <algorithm>
+#include <ranges>
+
+#include "base/checked.h"
+#include "base/dtype.h"
+#include "base/text.h"
+#include "cuda/kernels/region_writer.h"
+#include "cuda/kernels/tiling.h"
+
+namespace subito::cuda {
+namespace {
+
+/// `Config::wgmma`: sums (64 x columns) += a (64 x 32 bytes) b (columns x 32 bytes).
+std::string wgmma_function(DType dtype, int columns) {
+  const int sums = columns / 2;
+  const auto each = [&](const char* pattern) {
+    return join(std::views::iota(0, sums), ", ",
+                [&](int i) { return fmt::format(fmt::runtime(pattern), i); });
+  };
+  const bool tf32 = dtype == DType::Float32;
+  const char* narrow = dtype == DType::Float16 ? "f16" : "bf16";
+  return fmt::format(
+      R"(static void wgmma(float (&sums)[{0}], u64 a, u64 b) {{
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {{{4}}}, %{0}, %{5}, 1, 1, 1{6};"
+               : {7} : "l"(a), "l"(b));
+}})",
+      sums, columns, tf32 ? 8 : 16, tf32 ? "tf32" : narrow, each("%{}"), sums + 1,
+      tf32 ? "" : ", 0, 0", each("\"+f\"(sums[{}])"));
+}
+
+class ProductKernel : public Kernel {
+ public:
+  ProductKernel(Planner& planner, ir::Step& step, RegionSpec spec, int width)
+      : product_(describe_product(planner, step, width)),
+        tiling_(product_.engine, product_.dtype, planner.gpu()),
+        b_is_constant_(planner.is_constant(product_.b.buffer)) {
+    spec.quick = product_.engine != Engine::Plain;
+    epilogue_ = write_epilogue(spec, width);
+    choose_generic_variants(planner.examples());
+    if (tiling_.partial_elements() > 0) {
+      partials_ = planner.add_scratch(register_type(product_.dtype), tiling_.partial_elements());
+      step.operands.push_back({*partials_});
+    }
+  }
+
+  std::string source(int variant) const override {
+    const Tile& tile = tiling_.tiles()[variant];
+    const bool hopper = product_.engine == Engine::Wgmma;
+    const std::string engine =
+        hopper ? fmt::format("static constexpr int kChunkBytes = {};\n{}", product_.chunk_bytes,
+                             wgmma_function(product_.dtype, tile.columns))
+               : fmt::format(
+                     "static constexpr int kStages = {};\nusing Math = {}<Element, kRows, "
+                     "kColumns, kThreads>;",
+                     tiling_.fixed_stages(tile),
+                     product_.engine == Engine::Mma ? "TensorCoreMath" : "PlainMath");
+    const std::string config =
+        fmt::format(R"(struct Config {{
+using Element = {};
+static constexpr int kRows = {}, kColumns = {}, kThreads = {}, kSpatial = {};
+static constexpr bool kTransposed = {};
+{}
+}};
+)",
+                    memory_type(product_.dtype), tile.rows, tile.columns, tile.threads,
+                    product_.axes.size(), product_.transposed, engine);
+    return anchor_module(hopper ? "gemm_hopper.cuh" : "gemm.cuh", hopper ? "hopper_gemm" : "gemm",
+                         "GemmProblem", config + epilogue_.source, threads(tile), tile.resident);
+  }
+
+  std::vector<int> generic_variants() const override { return generic_; }
+  Choice choose(Symbols symbols) const override { return tiling_.best(size(symbols), generic_); }
+  std::vector<Choice> candidates(Symbols symbols) const override {
+    return tiling_.promising(size(symbols));
+  }
+
+  std::string describe(Symbols symbols) const override {
+    const ProductSize at = size(symbols);
+    const std::string window = join(product_.axes, "", [&](const Product::Axis& axis) {
+      return fmt::format(" {}:{}/{}", axis.size.evaluate(symbols), axis.taps, axis.stride);
+    });
+    return fmt::format("product {}x{}x{}x{}{}", at.batch, at.m, at.n,
+                       product_.b.depth.evaluate(symbols), window);
+  }
+
+  std::string describe(const Choice& choice) const override {
+    const Tile& tile = tiling_.tiles()[choice.variant];
+    return fmt::format("{}x{} split {} stages {}", tile.rows, tile.columns, choice.splits,
+                       choice.stages);
+  }
+
+  Launch bind(const Choice& choice, const Bindings& bindings) const override {
+    const Tile& tile = tiling_.tiles()[choice.variant];
+    const ProductSize at = size(bindings.symbols);
+    if (at.m == 0 || at.n == 0 || at.batch == 0) return {};
+    GemmProblem problem = describe_operands(bindings);
+    problem.m = at.m;
+    problem.n = at.n;
+    problem.tiles_m = small_divisor(ceil_div(at.m, tile.rows));
+    problem.tiles_n = small_divisor(ceil_div(at.n, tile.columns));
+    problem.k_tiles = checked_int(at.k_tiles * 8) / 8;
+    problem.k_tiles_per_split = static_cast<int>(ceil_div(at.k_tiles, choice.splits));
+    problem.stages = choice.stages;
+    if (product_.engine == Engine::Wgmma && at.k_tiles > 0) {
+      problem.a_map = map_a(product_, bindings, tile.rows);
+      problem.b_map = map_b(product_, bindings, tile.columns);
+    }
+    Launch launch{.blocks = tiling_.tile_count(tile, at),
+                  .splits = choice.splits,
+                  .clustered = product_.engine == Engine::Wgmma && choice.splits > 1,
+                  .width = threads(tile),
+                  .shared_bytes = tiling_.shared_bytes(tile, choice.stages),
+                  .body = epilogue_.bind(bindings)};
+    launch.set_problem(problem);
+    return launch;
+  }
+
+ private:
+  int threads(const Tile& tile) const {
+    return tile.threads + (product_.engine == Engine::Wgmma ? 32 : 0);
+  }
+
+  ProductSize size(Symbols symbols) const {
+    const auto element = static_cast<int64_t>(element_size(product_.dtype));
+    ProductSize at{product_.m.evaluate(symbols), product_.n.evaluate(symbols),
+                   ceil_div(product_.b.depth.evaluate(symbols) * element, kStageBytes),
+                   product_.batch[0].evaluate(symbols) * product_.batch[1].evaluate(symbols)};
+    for (const Product::Axis& axis : product_.axes) {
+      if (axis.size.evaluate(symbols) == 0) at.k_tiles = 0;
+      if (axis.outputs.evaluate(symbols) == 0) at.m = 0;
+    }
+    return at;
+  }
+
+  /// Those that the model would pick somewhere between the smallest size and one that fills any
+  /// GPU.
+  void choose_generic_variants(Symbols examples) {
+    std::vector<int> allowed;
+    for (int variant = 0; variant < std::ssize(tiling_.tiles()); ++variant) {
+      if (tiling_.tiles()[variant].generic) allowed.push_back(variant);
+    }
+    ProductSize at = size(examples);
+    const bool fixed = product_.m.is_constant() && product_.batch[0].is_constant() &&
+                       product_.batch[1].is_constant();
+    const std::vector<int64_t> ones(examples.size(), 1);
+    if (!fixed) at.m = std::max<int64_t>(product_.m.evaluate(ones), 1);
+    constexpr int64_t kManyRows = 1 << 18;
+    do {
+      const int variant = tiling_.best(at, allowed).variant;
+      if (std::ranges::find(generic_, variant) == generic_.end()) generic_.push_back(variant);
+      at.m *= 4;
+    } while (!fixed && at.m <= kManyRows);
+  }
+
+  GemmProblem describe_operands(const Bindings& bindings) const {
+    const auto element = static_cast<int64_t>(element_size(product_.dtype));
+    GemmProblem problem{};
+    problem.a = bindings.pointer(product_.a.buffer, bindings(product_.a.offset) * element);
+    problem.b = bindings.pointer(product_.b.buffer, bindings(product_.b.offset) * element);
+    problem.a_depth = bindings(product_.a.depth);
+    problem.b_depth = bindings(product_.b.depth);
+    problem.a_pitch = bindings(product_.a.pitch);
+    problem.b_pitch = bindings(product_.b.pitch);
+    for (const int i : {0, 1}) {
+      problem.a_batch_pitch[i] = bindings(product_.a.batch_pitch[i]);
+      problem.b_batch_pitch[i] = bindings(product_.b.batch_pitch[i]);
+    }
+    problem.rows_per_batch = bindings(product_.rows_per_batch);
+    problem.columns_per_batch = bindings(product_.columns_per_batch);
+    problem.inner_batch = small_divisor(bindings(product_.batch[1]));
+    problem.chunks_per_tap = small_divisor(product_.chunks_per_tap);
+    problem.columns_per_phase = small_divisor(product_.columns_per_phase);
+    problem.channels = checked_int(product_.channels);
+    problem.taps = checked_int(product_.taps);
+    problem.b_is_constant = b_is_constant_ ? 1 : 0;
+    problem.partials = partials_ ? bindings.pointer(*partials_) : nullptr;
+    problem.arrivals = reinterpret_cast<unsigned*>(bindings.arrivals);  // NOLINT(*-no-int-to-ptr)
+    for (size_t a = 0; a < product_.axes.size(); ++a) {
+      const Product::Axis& axis = product_.axes[a];
+      problem.axes[a] = {divisor(bindings(axis.positions)),
+                         small_divisor(axis.taps),
+                         checked_int(axis.stride),
+                         checked_int(axis.dilation),
+                         checked_int(bindings(axis.first)),
+                         checked_int(bindings(axis.size)),
+                         bindings(axis.pitch),
+                         small_divisor(axis.phases),
+                         bindings(axis.first_output),
+                         bindings(axis.outputs)};
+    }
+    return problem;
+  }
+
+  Product product_;
+  Tiling tiling_;
+  bool b_is_constant_;
+  Body epilogue_;
+  std::vector<int> generic_;
+  std::optional<int> partials_;
+};
+
+}  // namespace
+
+std::unique_ptr<const Kernel> make_product_kernel(Planner& planner, ir::Step& step) {
+  RegionSpec spec(step, planner.buffers());
+  spec.bake = false;
+  spec.merge_rows();
+  int limit = 8;
+  if (std::holds_alternative<ir::Conv>(step.anchor) && step.operands[1].shape[0] != 1) {
+    // A vector must not reach from one group's columns into the next's.
+    while (!step.operands[1].shape[1].is_multiple_of(limit)) limit /= 2;
+  }
+  const int width = spec.vector_width(limit);
+  return std::make_unique<ProductKernel>(planner, step, std::move(spec), width);
+}
+
+}  // namespace subito::cuda

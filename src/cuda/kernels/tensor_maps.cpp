@@ -1,0 +1,116 @@
+// Describes a product's operands to Hopper's copy engine.
+#include <algorithm>
+#include <bit>
+
+#include "cuda/driver.h"
+#include "cuda/kernels/product.h"
+
+namespace subito::cuda {
+namespace {
+
+/// A tensor's axes, innermost first. The first has stride 1.
+class MapAxes {
+ public:
+  MapAxes(DType dtype, int64_t depth) : element_(static_cast<int64_t>(element_size(dtype))) {
+    sizes_[0] = checked_int(depth);
+  }
+
+  /// An axis that stands still is described as one element, and the kernel asks only for that.
+  void add(int64_t size, int64_t pitch) {
+    const bool moves = size > 1 && pitch != 0;
+    strides_[rank_ - 1] = moves ? pitch * element_ : 16;
+    sizes_[rank_++] = moves ? checked_int(size) : 1;
+  }
+
+  cuuint32_t rank() const { return rank_; }
+  const cuuint64_t* sizes() const { return sizes_.data(); }
+  const cuuint64_t* strides() const { return strides_.data(); }
+
+ private:
+  int64_t element_;
+  cuuint32_t rank_ = 1;
+  std::array<cuuint64_t, 5> sizes_{};
+  std::array<cuuint64_t, 4> strides_{};
+};
+
+/// As TF32, the copy rounds float32 to nearest, where wgmma alone would cut it off.
+CUtensorMapDataType data_type(DType dtype) {
+  if (dtype == DType::Float32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  return dtype == DType::Float16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+}
+
+void* first_element(const Product& product, const Product::Operand& operand,
+                    const Bindings& bindings) {
+  return bindings.pointer(
+      operand.buffer, bindings(operand.offset) * static_cast<int64_t>(element_size(product.dtype)));
+}
+
+TensorMap map_rows(const Product& product, const Product::Operand& operand, const ir::Dim& rows,
+                   const Bindings& bindings, int tile_rows) {
+  MapAxes axes(product.dtype, bindings(operand.depth));
+  axes.add(bindings(rows), bindings(operand.pitch));
+  for (const int i : {1, 0}) axes.add(bindings(product.batch[i]), bindings(operand.batch_pitch[i]));
+  const std::array<cuuint32_t, 4> box{
+      static_cast<cuuint32_t>(kStageBytes / element_size(product.dtype)),
+      static_cast<cuuint32_t>(tile_rows), 1, 1};
+  constexpr std::array<cuuint32_t, 4> kSteps{1, 1, 1, 1};
+  CUtensorMap map;
+  SUBITO_CUDA(cuTensorMapEncodeTiled, &map, data_type(product.dtype), axes.rank(),
+              first_element(product, operand, bindings), axes.sizes(), axes.strides(), box.data(),
+              kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return std::bit_cast<TensorMap>(map);
+}
+
+TensorMap map_windows(const Product& product, const Bindings& bindings, int tile_rows) {
+  const Product::Operand& a = product.a;
+  MapAxes axes(product.dtype,
+               bindings(product.batch[1] == 1 ? a.depth : product.batch[1] * a.batch_pitch[1]));
+  std::array<int, 3> lower{};
+  std::array<int, 3> upper{};
+  std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
+  for (size_t i = 0; i < product.axes.size(); ++i) {
+    const Product::Axis& axis = product.axes[product.axes.size() - 1 - i];
+    const int64_t size = bindings(axis.size);
+    axes.add(size, bindings(axis.pitch));
+    lower[i] = checked_int(bindings(axis.first));
+    upper[i] = checked_int(lower[i] + (bindings(axis.positions) - 1) * axis.stride - (size - 1));
+    steps[i + 1] = axis.stride;
+  }
+  axes.add(bindings(product.images), bindings(a.pitch));
+  const auto swizzle =
+      static_cast<CUtensorMapSwizzle>(CU_TENSOR_MAP_SWIZZLE_32B + product.chunk_bytes / 64);
+  CUtensorMap map;
+  SUBITO_CUDA(cuTensorMapEncodeIm2col, &map, data_type(product.dtype), axes.rank(),
+              first_element(product, a, bindings), axes.sizes(), axes.strides(), lower.data(),
+              upper.data(), product.chunk_bytes / element_size(product.dtype), tile_rows,
+              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return std::bit_cast<TensorMap>(map);
+}
+
+}  // namespace
+
+TensorMap map_a(const Product& product, const Bindings& bindings, int tile_rows) {
+  return product.axes.empty() ? map_rows(product, product.a, product.m, bindings, tile_rows)
+                              : map_windows(product, bindings, tile_rows);
+}
+
+TensorMap map_b(const Product& product, const Bindings& bindings, int tile_columns) {
+  return map_rows(product, product.b, product.n, bindings, tile_columns);
+}
+
+bool copy_engine_can_gather(const std::vector<Product::Axis>& axes) {
+  // The spatial axes share 16 bits for each corner, and for a tap's offset.
+  const int64_t range = int64_t{1} << (16 / axes.size());
+  const auto in_range = [&](const ir::Dim& corner) {
+    return provably_at_most(-range / 2, corner) && provably_at_most(corner, range / 2 - 1);
+  };
+  return std::ranges::all_of(axes, [&](const Product::Axis& axis) {
+    return axis.stride <= 8 && (axis.taps - 1) * axis.dilation < range && in_range(axis.first) &&
+           in_range(axis.last());
+  });
+}
+
+}  // namespace subito::cuda

@@ -1,0 +1,160 @@
+#include "cuda/kernels/tiling.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/checked.h"
+#include "base/dtype.h"
+
+namespace subito::cuda {
+namespace {
+
+constexpr std::array kWgmmaTiles{
+    Tile{64, 16, 128, 4, false},   Tile{64, 32, 128, 4, true},   Tile{64, 48, 128, 3, false},
+    Tile{64, 64, 128, 3, true},    Tile{64, 96, 128, 3, false},  Tile{64, 128, 128, 3, false},
+    Tile{128, 16, 256, 3, false},  Tile{128, 32, 256, 3, true},  Tile{128, 64, 256, 2, true},
+    Tile{128, 96, 256, 2, false},  Tile{128, 128, 256, 2, true}, Tile{128, 192, 256, 1, false},
+    Tile{128, 256, 256, 1, false}, Tile{256, 32, 256, 2, false}, Tile{256, 64, 256, 2, false},
+    Tile{256, 128, 256, 1, false}};
+constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true}, Tile{64, 64, 128, 3, true},
+                               Tile{128, 32, 128, 2, false}, Tile{128, 64, 128, 2, true},
+                               Tile{128, 128, 256, 1, true}};
+constexpr std::array kPlainTiles{Tile{64, 16, 256, 2, true}, Tile{64, 64, 256, 1, true},
+                                 Tile{128, 64, 256, 1, false}};
+
+/// Hopper's barriers come before its stages, which are aligned to this.
+constexpr int kBarrierBytes = 1024;
+/// What the system keeps of a multiprocessor's shared memory for each block.
+constexpr int kReservedBytes = 1024;
+constexpr int kMostSplits = 8;
+/// The largest tile that is split through global memory.
+constexpr int kSplitTileRows = 64;
+
+int stage_bytes(const Tile& tile) { return (tile.rows + tile.columns) * kStageBytes; }
+
+}  // namespace
+
+Tiling::Tiling(Engine engine, DType dtype, const GpuInfo& gpu)
+    : engine_(engine),
+      sum_bytes_(static_cast<int>(element_size(register_type(dtype)))),
+      multiprocessors_(gpu.multiprocessors),
+      shared_per_block_(gpu.shared_per_block),
+      shared_per_multiprocessor_(gpu.shared_per_multiprocessor) {
+  std::span<const Tile> all = kPlainTiles;
+  if (engine == Engine::Mma) all = kMmaTiles;
+  if (engine == Engine::Wgmma) all = kWgmmaTiles;
+  std::ranges::copy_if(all, std::back_inserter(tiles_), [&](const Tile& tile) {
+    return shared_bytes(tile, 2) <= shared_per_block_;
+  });
+}
+
+int64_t Tiling::tile_count(const Tile& tile, const ProductSize& size) const {
+  return checked_mul(ceil_div(size.m, tile.rows) * ceil_div(size.n, tile.columns), size.batch);
+}
+
+int Tiling::fixed_stages(const Tile& tile) const {
+  if (engine_ == Engine::Plain) return 2;
+  const int shared =
+      std::clamp((shared_per_multiprocessor_ / 2 - kReservedBytes) / stage_bytes(tile), 3, 4);
+  return std::min(shared, shared_per_block_ / stage_bytes(tile));
+}
+
+int Tiling::shared_bytes(const Tile& tile, int stages) const {
+  const int results = tile.rows * (tile.columns + kTilePadding) * sum_bytes_;
+  return std::max(stages * stage_bytes(tile), results) +
+         (engine_ == Engine::Wgmma ? kBarrierBytes : 0);
+}
+
+int64_t Tiling::partial_elements() const {
+  if (engine_ == Engine::Wgmma) return 0;
+  return int64_t{2} * multiprocessors_ * kSplitTileRows * (kSplitTileRows + kTilePadding);
+}
+
+/// As deep as leaves room for `resident` blocks.
+int Tiling::stages_for(const Tile& tile, int64_t k_tiles, int64_t resident) const {
+  if (engine_ != Engine::Wgmma) return fixed_stages(tile);
+  const int64_t room = shared_per_multiprocessor_ / resident - kReservedBytes - kBarrierBytes;
+  const int64_t fitting = std::clamp<int64_t>(room / stage_bytes(tile), 2, kMostStages);
+  return static_cast<int>(std::clamp<int64_t>(k_tiles, 1, fitting));
+}
+
+/// Calls `visit` with each sensible split of a tile, and the k tiles that one block then has.
+template <class Visit>
+void Tiling::for_each_split(int variant, const ProductSize& size, Visit visit) const {
+  const Tile& tile = tiles_[variant];
+  const int64_t blocks = tile_count(tile, size);
+  visit(1, size.k_tiles);
+  if (engine_ != Engine::Wgmma && (tile.rows > kSplitTileRows || blocks > kArrivalCounters)) return;
+  for (const int splits : {2, 3, 4, 6, kMostSplits}) {
+    const int64_t each = ceil_div(size.k_tiles, splits);
+    if (blocks * splits > int64_t{2} * multiprocessors_ || each < 2) return;
+    if (each * (splits - 1) < size.k_tiles) visit(splits, each);
+  }
+}
+
+double Tiling::estimated_cycles(const Choice& choice, const ProductSize& size) const {
+  const Tile& tile = tiles_[choice.variant];
+  const double rows = tile.rows;
+  const double area = rows * tile.columns;
+  const auto k_tiles = static_cast<double>(ceil_div(size.k_tiles, choice.splits));
+  const int64_t in_turn = ceil_div(tile_count(tile, size) * choice.splits, multiprocessors_);
+  const int resident =
+      std::clamp(shared_per_multiprocessor_ / (shared_bytes(tile, choice.stages) + kReservedBytes),
+                 1, tile.resident);
+
+  // A multiprocessor's blocks share its arithmetic and its loads, and hide each other's latency.
+  double arithmetic = area / 4;
+  if (engine_ == Engine::Mma) arithmetic = area / 18;
+  if (engine_ == Engine::Wgmma) arithmetic = std::max(area / 32, rows + area / 64);
+  const double stage = std::max(arithmetic, stage_bytes(tile) / 48.0);
+  const double epilogue = area / choice.splits / 12;
+  const double merge = engine_ == Engine::Wgmma ? 700 + area / 8 : 2500 + area * choice.splits / 8;
+  const double latency = 2400 + epilogue + (choice.splits > 1 ? merge : 0) +
+                         k_tiles * std::max(stage, 1000.0 / choice.stages);
+  const double busy = static_cast<double>(in_turn) * (k_tiles * stage + epilogue);
+  return std::max(static_cast<double>(ceil_div(in_turn, resident)) * latency,
+                  busy + latency - k_tiles * stage - epilogue);
+}
+
+Choice Tiling::best(const ProductSize& size, std::span<const int> variants) const {
+  Choice best{variants[0]};
+  double least = std::numeric_limits<double>::infinity();
+  for (const int variant : variants) {
+    const Tile& tile = tiles_[variant];
+    for_each_split(variant, size, [&](int splits, int64_t k_tiles) {
+      // Even a block that is alone leaves room for the next kernel's, which can then start early.
+      const int64_t in_turn = ceil_div(tile_count(tile, size) * splits, multiprocessors_);
+      const int64_t resident = std::min<int64_t>(std::max<int64_t>(in_turn, 2), tile.resident);
+      const Choice choice{variant, splits, stages_for(tile, k_tiles, resident)};
+      const double cycles = estimated_cycles(choice, size);
+      if (cycles < least) best = choice;
+      least = std::min(least, cycles);
+    });
+  }
+  return best;
+}
+
+std::vector<Choice> Tiling::promising(const ProductSize& size) const {
+  std::vector<std::pair<double, Choice>> ranked;
+  for (int variant = 0; variant < std::ssize(tiles_); ++variant) {
+    for_each_split(variant, size, [&](int splits, int64_t k_tiles) {
+      for (int resident = 1; resident <= tiles_[variant].resident; ++resident) {
+        const Choice choice{variant, splits, stages_for(tiles_[variant], k_tiles, resident)};
+        if (resident == 1 || ranked.back().second != choice) {
+          ranked.emplace_back(estimated_cycles(choice, size), choice);
+        }
+      }
+    });
+  }
+  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  constexpr size_t kMostCandidates = 48;
+  constexpr double kModelError = 1.7;
+  std::vector<Choice> choices;
+  for (const auto& [cycles, choice] : ranked) {
+    if (choices.size() == kMostCandidates || cycles > kModelError * ranked[0].first) break;
+    choices.push_back(choice);
+  }
+  return choices;
+}
+
+}  // namespace subito::cuda

@@ -1,0 +1,58 @@
+// Which tile, split and pipeline depth a product should take: a model of the time, in arithmetic.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "cuda/kernels/product.h"
+
+namespace subito::cuda {
+
+struct Tile {
+  int rows;
+  int columns;
+  int threads;   ///< Those that multiply.
+  int resident;  ///< How many blocks the compiler must leave registers for on a multiprocessor.
+  bool generic;  ///< Whether it may be compiled at load, or only for tuning.
+};
+
+struct ProductSize {
+  int64_t m;
+  int64_t n;
+  int64_t k_tiles;
+  int64_t batch;
+};
+
+/// A `Choice`'s variant is an index into `tiles`.
+class Tiling {
+ public:
+  Tiling(Engine engine, DType dtype, const GpuInfo& gpu);
+
+  std::span<const Tile> tiles() const { return tiles_; }
+  /// The choice with the least estimated time, among `variants`.
+  Choice best(const ProductSize& size, std::span<const int> variants) const;
+  /// The choices worth timing.
+  std::vector<Choice> promising(const ProductSize& size) const;
+
+  int64_t tile_count(const Tile& tile, const ProductSize& size) const;
+  /// For the engines whose depth is fixed when they are compiled.
+  int fixed_stages(const Tile& tile) const;
+  int shared_bytes(const Tile& tile, int stages) const;
+  /// The elements of scratch that any choice's splits may need.
+  int64_t partial_elements() const;
+
+ private:
+  template <class Visit>
+  void for_each_split(int variant, const ProductSize& size, Visit visit) const;
+  int stages_for(const Tile& tile, int64_t k_tiles, int64_t resident) const;
+  double estimated_cycles(const Choice& choice, const ProductSize& size) const;
+
+  Engine engine_;
+  int sum_bytes_;
+  int multiprocessors_;
+  int shared_per_block_;
+  int shared_per_multiprocessor_;
+  std::vector<Tile> tiles_;
+};
+
+}  // namespace subito::cuda

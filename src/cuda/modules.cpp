@@ -1,0 +1,92 @@
+#include "cuda/modules.h"
+
+#include <algorithm>
+
+#include "base/cpu_info.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/thread_pool.h"
+
+namespace subito::cuda {
+
+Module::Module(const Gpu& gpu, const std::string& image) : gpu_(gpu) {
+  const UseGpu use(gpu);
+  CUmodule module = nullptr;
+  SUBITO_CUDA(cuModuleLoadData, &module, image.data());
+  module_.reset(module);
+  SUBITO_CUDA(cuModuleGetFunction, &function_, module, "run");
+  int static_bytes = 0;
+  SUBITO_CUDA(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_);
+  SUBITO_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+              gpu.info().shared_per_block - static_bytes);
+  if (const std::string x = environment_variable("SUBITO_X_CARVEOUT"); !x.empty()) {
+    SUBITO_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                std::stoi(x));
+  }
+}
+
+Module::~Module() {
+  const UseGpu use(gpu_);
+  module_.reset();
+}
+
+Modules::Modules(const Gpu& gpu, DiskCache& cache, Counters& counters)
+    : gpu_(gpu),
+      cache_(cache),
+      counters_(counters),
+      compiler_(gpu.info().arch, driver().version, gpu.is_emulating()) {}
+
+std::string Modules::image_of(const std::string& source, For whom) {
+  const std::string key = compiler_.identity() + source;
+  if (std::optional<std::string> image = cache_.read(key)) {
+    if (whom == For::Request) ++counters_.kernel_cache_hits;
+    return std::move(*image);
+  }
+  std::string image = compiler_.compile(source);
+  if (whom == For::Request) ++counters_.kernels_compiled;
+  cache_.write(key, image);
+  return image;
+}
+
+std::vector<std::shared_ptr<const Module>> Modules::load(const std::vector<std::string>& sources,
+                                                         For whom, const std::stop_token& stop) {
+  struct Wanted {
+    const std::string* source;
+    std::shared_ptr<const Module> module;
+  };
+  std::map<std::string, Wanted> distinct;
+  std::vector<const Wanted*> order;
+  order.reserve(sources.size());
+  for (const std::string& source : sources) {
+    order.push_back(&distinct.try_emplace(fingerprint(source), Wanted{&source, {}}).first->second);
+  }
+  std::vector<Wanted*> missing;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+    for (auto& [key, wanted] : distinct) {
+      wanted.module = loaded_[key].lock();
+      if (!wanted.module) missing.push_back(&wanted);
+    }
+  }
+
+  // Longer texts take longer, so they start first. Tuning leaves cores to the requests.
+  std::ranges::sort(missing, std::greater(),
+                    [](const Wanted* wanted) { return wanted->source->size(); });
+  const int cores = whom == For::Request ? usable_cores() : usable_cores() * 3 / 4;
+  ThreadPool pool(std::max(1, std::min(cores, static_cast<int>(missing.size()))));
+  pool.for_each(std::ssize(missing), [&](int64_t index, int /*worker*/) {
+    if (stop.stop_requested()) fail(ErrorCode::Cancelled, "compiling was stopped");
+    missing[index]->module =
+        std::make_shared<const Module>(gpu_, image_of(*missing[index]->source, whom));
+  });
+
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, wanted] : distinct) loaded_[key] = wanted.module;
+  std::vector<std::shared_ptr<const Module>> modules;
+  modules.reserve(order.size());
+  for (const Wanted* wanted : order) modules.push_back(wanted->module);
+  return modules;
+}
+
+}  // namespace subito::cuda

@@ -1,0 +1,135 @@
+#include "cuda/search.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "cuda/stopwatch.h"
+
+namespace subito::cuda {
+namespace {
+
+/// Steps that do the same work at the same sizes.
+struct Problem {
+  size_t first_step = 0;
+  int steps = 0;
+  std::vector<Choice> choices;  ///< The generic one first. Just one, once the winner is known.
+  std::vector<Selection> candidates;
+};
+
+std::string to_text(const Choice& choice) {
+  return fmt::format("{} {} {}", choice.variant, choice.splits, choice.stages);
+}
+
+std::vector<Choice> open_choices(const Kernel& kernel, Symbols symbols,
+                                 const std::optional<std::string>& saved) {
+  std::vector<Choice> choices{kernel.choose(symbols)};
+  for (const Choice& choice : kernel.candidates(symbols)) {
+    if (choice != choices[0]) choices.push_back(choice);
+  }
+  const auto winner = std::ranges::find(choices, saved.value_or(""), to_text);
+  return winner != choices.end() ? std::vector{*winner} : choices;
+}
+
+void load_candidates(std::map<std::string, Problem>& problems, const CudaProgram& program,
+                     Modules& modules, const std::stop_token& stop) {
+  std::vector<std::string> sources;
+  for (const auto& [key, problem] : problems) {
+    for (const Choice& choice : problem.choices) {
+      sources.push_back(program.kernel(problem.first_step).source(choice.variant));
+    }
+  }
+  const auto loaded = modules.load(sources, Modules::For::Tuner, stop);
+  auto next = loaded.begin();
+  for (auto& [key, problem] : problems) {
+    for (const Choice& choice : problem.choices) problem.candidates.push_back({choice, *next++});
+  }
+}
+
+/// Times all briefly, and the leaders again. Returns microseconds and candidates, best first.
+std::vector<std::pair<double, size_t>> race(Stopwatch& stopwatch, const Problem& problem,
+                                            const std::stop_token& stop) {
+  constexpr double kMicrosecondsPerTiming = 120;
+  constexpr size_t kLeaders = 4;
+  const double rough = stopwatch.time(problem.first_step, problem.candidates[0], 1);
+  const int repeats = static_cast<int>(std::clamp(2 * kMicrosecondsPerTiming / rough, 2.0, 32.0));
+  const auto time = [&](size_t candidate) {
+    if (stop.stop_requested()) fail(ErrorCode::Cancelled, "tuning was stopped");
+    return stopwatch.time(problem.first_step, problem.candidates[candidate], repeats);
+  };
+  std::vector<std::pair<double, size_t>> times;
+  for (size_t candidate = 0; candidate < problem.candidates.size(); ++candidate) {
+    times.emplace_back(time(candidate), candidate);
+  }
+  std::ranges::sort(times);
+  for (auto& [microseconds, candidate] : std::span(times).first(std::min(kLeaders, times.size()))) {
+    microseconds = (microseconds + time(candidate) + time(candidate)) / 3;
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
+void report(const Kernel& kernel, Symbols symbols, const Problem& problem,
+            const std::vector<std::pair<double, size_t>>& times) {
+  std::string text = fmt::format("{} x {}:", problem.steps, kernel.describe(symbols));
+  for (const auto& [microseconds, candidate] : times) {
+    text +=
+        fmt::format(" {:.2f} us {}{};", microseconds, kernel.describe(problem.choices[candidate]),
+                    candidate == 0 ? " (generic)" : "");
+  }
+  fmt::print(stderr, "{}\n", text);
+}
+
+}  // namespace
+
+std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbols,
+                                      const Budget& budget, Modules& modules, DiskCache& cache,
+                                      const TuningProgress& progress, const std::stop_token& stop) {
+  const bool dumps = environment_variable("SUBITO_DUMP") == "tuning";
+  std::map<std::string, Problem> problems;
+  std::vector<decltype(problems)::iterator> problem_of;
+  for (size_t step = 0; step < program.step_count(); ++step) {
+    const Kernel& kernel = program.kernel(step);
+    const auto [found, is_new] = problems.try_emplace(fingerprint(
+        fmt::format("tuning {} {} {} {}", budget.gpu().info().name, modules.compiler().identity(),
+                    kernel.describe(symbols), kernel.source(0))));
+    if (is_new) {
+      found->second = {
+          step, 0, open_choices(kernel, symbols, dumps ? std::nullopt : cache.read(found->first))};
+    }
+    ++found->second.steps;
+    problem_of.push_back(found);
+  }
+  if (progress) progress(0, program.step_count());
+  load_candidates(problems, program, modules, stop);
+
+  const auto is_open = [&](const auto& entry) {
+    return dumps || entry.second.candidates.size() > 1;
+  };
+  const UseGpu use(budget.gpu());
+  std::optional<Stopwatch> stopwatch;
+  if (std::ranges::any_of(problems, is_open)) stopwatch.emplace(program, symbols, budget);
+  std::vector<Selection> selections;
+  for (size_t step = 0; step < program.step_count(); ++step) {
+    auto& [key, problem] = *problem_of[step];
+    if (stopwatch && step == problem.first_step && is_open(*problem_of[step])) {
+      const auto times = race(*stopwatch, problem, stop);
+      if (dumps) report(program.kernel(step), symbols, problem, times);
+      const auto winner = std::ranges::find_if(times, [&](const auto& entry) {
+        const bool right = entry.second == 0 || stopwatch->agree(step, problem.candidates[0],
+                                                                 problem.candidates[entry.second]);
+        if (!right) ++budget.counters().candidates_rejected;
+        return right;
+      });
+      problem.candidates = {Selection(problem.candidates[winner->second])};
+      cache.write(key, to_text(problem.candidates[0].choice));
+    }
+    selections.push_back(problem.candidates[0]);
+    if (stopwatch) stopwatch->run(step, selections.back());
+    if (progress) progress(step + 1, program.step_count());
+  }
+  return selections;
+}
+
+}  // namespace subito::cuda

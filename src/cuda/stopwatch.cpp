@@ -1,0 +1,121 @@
+#include "cuda/stopwatch.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <random>
+#include <thread>
+#include <utility>
+
+#include "base/checked.h"
+#include "base/dtype.h"
+
+namespace subito::cuda {
+
+Stopwatch::Stopwatch(const CudaProgram& program, Symbols symbols, const Budget& budget)
+    : program_(program),
+      symbols_(symbols),
+      gpu_(budget.gpu()),
+      traffic_(Traffic::on(gpu_)),
+      submissions_seen_(traffic_.submissions()),
+      workspace_(budget, stream_.get()),
+      placement_(workspace_.place(program, symbols)) {
+  size_t end = placement_.bytes;
+  for (const CudaProgram::Boundary& boundary : program.boundaries()) {
+    placement_.addresses[boundary.buffer] = workspace_.arena().base() + end;
+    end += round_up(static_cast<int64_t>(bytes_of(boundary.buffer)), MemoryPlan::kAlignment);
+  }
+  workspace_.arena().reserve(end + MemoryPlan::kAlignment);
+  fill_arena(end);
+}
+
+Stopwatch::~Stopwatch() { driver().cuStreamSynchronize(stream_.get()); }
+
+size_t Stopwatch::bytes_of(int buffer) const {
+  const ir::Buffer& held = program_.schedule().buffers[buffer];
+  return byte_size(held.dtype, {held.elements.evaluate(symbols_)});
+}
+
+// Zeros would run faster than real data. These words are modest numbers in every float type.
+void Stopwatch::fill_arena(size_t bytes) {
+  std::vector<uint16_t> noise(40009);
+  std::minstd_rand random;  // NOLINT(*-msc*, *-random-generator-seed): the same on purpose.
+  for (uint16_t& word : noise) word = 0x3800 | (random() & 0x87ff);
+  const CUdeviceptr base = workspace_.arena().base();
+  size_t filled = std::min(bytes, noise.size() * sizeof noise[0]);
+  SUBITO_CUDA(cuMemcpyHtoDAsync, base, noise.data(), filled, stream_.get());
+  for (; filled < bytes; filled *= 2) {
+    SUBITO_CUDA(cuMemcpyAsync, base + filled, base, std::min(filled, bytes - filled),
+                stream_.get());
+  }
+}
+
+KernelCall Stopwatch::call(size_t step, const Selection& selection) const {
+  return program_.call(step, selection, workspace_.bindings(placement_, symbols_));
+}
+
+void Stopwatch::run(size_t step, const Selection& selection) {
+  launch(call(step, selection), gpu_.info(), stream_.get());
+}
+
+double Stopwatch::time(size_t step, const Selection& selection, int repeats) {
+  // As a graph, since the host cannot launch small kernels as fast as they run.
+  const CallGraph graph(std::vector(static_cast<size_t>(repeats), call(step, selection)),
+                        gpu_.info());
+  graph.upload(stream_.get());
+  const auto asked = std::chrono::steady_clock::now();
+  {
+    const auto paused = traffic_.pause(stream_.get(), marker_.get());
+    graph.replay(stream_.get());  // Keeps the GPU busy until the timed one has been queued.
+    SUBITO_CUDA(cuEventRecord, start_.get(), stream_.get());
+    graph.replay(stream_.get());
+    SUBITO_CUDA(cuEventRecord, end_.get(), stream_.get());
+    SUBITO_CUDA(cuEventSynchronize, end_.get());
+  }
+  // While requests keep coming, they get at least two thirds of the time.
+  if (std::exchange(submissions_seen_, traffic_.submissions()) != traffic_.submissions()) {
+    std::this_thread::sleep_for(2 * (std::chrono::steady_clock::now() - asked));
+  }
+  float milliseconds = 0;
+  SUBITO_CUDA(cuEventElapsedTime, &milliseconds, start_.get(), end_.get());
+  return 1000.0 * milliseconds / repeats;
+}
+
+std::vector<double> Stopwatch::sample_results(size_t step, const Selection& selection) {
+  constexpr size_t kSampleBytes = size_t{128} << 10;
+  const std::vector<int> written = ir::buffers_written(program_.schedule().steps[step]);
+  for (const int buffer : written) {
+    SUBITO_CUDA(cuMemsetD8Async, placement_.addresses[buffer], 0, bytes_of(buffer), stream_.get());
+  }
+  run(step, selection);
+  std::vector<double> values;
+  for (const int buffer : written) {
+    const DType dtype = program_.schedule().buffers[buffer].dtype;
+    const size_t bytes = std::min(bytes_of(buffer), kSampleBytes);
+    const Tensor sample(dtype, {static_cast<int64_t>(bytes / element_size(dtype))});
+    for (const size_t offset : {size_t{0}, bytes_of(buffer) - bytes}) {
+      SUBITO_CUDA(cuMemcpyDtoHAsync, sample.data(), placement_.addresses[buffer] + offset, bytes,
+                  stream_.get());
+      SUBITO_CUDA(cuStreamSynchronize, stream_.get());
+      std::ranges::copy(to_doubles(sample), std::back_inserter(values));
+    }
+  }
+  return values;
+}
+
+bool Stopwatch::agree(size_t step, const Selection& a, const Selection& b) {
+  // Two roundings of bfloat16, the coarsest type that sums in another order can move.
+  constexpr double kTolerance = 8e-3;
+  const std::vector<double> x = sample_results(step, a);
+  const std::vector<double> y = sample_results(step, b);
+  double difference = 0;
+  double size = 0;
+  for (size_t i = 0; i < x.size(); ++i) {
+    if (!std::isfinite(x[i]) && !std::isfinite(y[i])) continue;
+    difference += (x[i] - y[i]) * (x[i] - y[i]);
+    size += std::isfinite(x[i]) ? x[i] * x[i] : 0;
+  }
+  return difference <= kTolerance * kTolerance * size;
+}
+
+}  // namespace subito::cuda

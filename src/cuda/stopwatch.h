@@ -1,0 +1,47 @@
+#pragma once
+
+#include <stop_token>
+#include <vector>
+
+#include "cuda/traffic.h"
+#include "cuda/workspace.h"
+
+namespace subito::cuda {
+
+/// Runs a program's steps one at a time, on its own stream and on made-up inputs, to time and check
+/// them. It never sees a caller's buffers. Steps are taken in order, so each reads what those
+/// before it really produce.
+class Stopwatch {
+ public:
+  Stopwatch(const CudaProgram& program, Symbols symbols, const Budget& budget);
+  ~Stopwatch();
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+
+  void run(size_t step, const Selection& selection);
+  /// The microseconds of one launch among `repeats` in a row, with no request on the GPU.
+  double time(size_t step, const Selection& selection, int repeats);
+  /// Whether the two write the same values, to rounding.
+  bool agree(size_t step, const Selection& a, const Selection& b);
+
+ private:
+  KernelCall call(size_t step, const Selection& selection) const;
+  size_t bytes_of(int buffer) const;
+  void fill_arena(size_t bytes);
+  /// The two ends of each buffer that the step writes, where ragged tiles are.
+  std::vector<double> sample_results(size_t step, const Selection& selection);
+
+  const CudaProgram& program_;
+  Symbols symbols_;
+  const Gpu& gpu_;
+  Traffic& traffic_;
+  int64_t submissions_seen_;
+  Stream stream_ = make_stream();
+  Event marker_ = make_event();
+  Event start_ = make_event(CU_EVENT_DEFAULT);
+  Event end_ = make_event(CU_EVENT_DEFAULT);
+  Workspace workspace_;
+  Workspace::Placement placement_;
+};
+
+}  // namespace subito::cuda

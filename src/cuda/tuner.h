@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/lru.h"
+#include "cuda/program.h"
+
+namespace subito::cuda {
+
+/// A program and the values of its symbols.
+using ShapeKey = std::pair<int64_t, std::vector<int64_t>>;
+
+/// Finds the fastest choice for each step at sizes that recur, and keeps the winners on disk.
+class Tuner {
+ public:
+  struct Result {
+    std::atomic<bool> ready{false};
+    /// One for each step, once ready. Empty if tuning failed, which costs only speed.
+    std::vector<Selection> selections;
+  };
+
+  Tuner(Budget budget, Modules& modules, DiskCache& cache);
+  ~Tuner();
+  Tuner(const Tuner&) = delete;
+  Tuner& operator=(const Tuner&) = delete;
+
+  /// The result, if these sizes have been asked for.
+  std::shared_ptr<const Result> find(const ShapeKey& key);
+  /// Returns at once. A thread does the work, unless all callers have dropped the result by then.
+  std::shared_ptr<const Result> request(const std::shared_ptr<const CudaProgram>& program,
+                                        Symbols symbols);
+  /// Does the work on this thread, and throws what goes wrong.
+  std::shared_ptr<const Result> tune_now(const CudaProgram& program, Symbols symbols,
+                                         const TuningProgress& progress,
+                                         const std::stop_token& stop);
+
+ private:
+  struct Job {
+    std::weak_ptr<const CudaProgram> program;
+    std::vector<int64_t> symbols;
+    std::weak_ptr<Result> result;
+  };
+
+  void serve(const std::stop_token& stop);
+
+  Budget budget_;
+  Modules& modules_;
+  DiskCache& cache_;
+  std::mutex mutex_;
+  std::condition_variable_any wake_;
+  std::deque<Job> jobs_;
+  Lru<ShapeKey, std::shared_ptr<Result>> results_;
+  std::jthread thread_;
+};
+
+}  // namespace subito::cuda

@@ -1,0 +1,42 @@
+#include "cuda/workspace.h"
+
+#include <utility>
+
+namespace subito::cuda {
+
+Workspace::Workspace(const Budget& budget, CUstream stream)
+    : budget_(budget),
+      arena_(budget),
+      arrivals_(budget, kArrivalCounters * sizeof(unsigned)),
+      error_word_(allocate_pinned(sizeof(const char*))) {
+  SUBITO_CUDA(cuMemsetD8Async, arrivals_.address(), 0, arrivals_.size(), stream);
+  take_failure();
+}
+
+Workspace::Placement Workspace::place(const CudaProgram& program, Symbols symbols) const {
+  const MemoryPlan::Layout layout = program.memory().evaluate(symbols);
+  Placement placement{program.constant_addresses(), static_cast<size_t>(layout.bytes)};
+  for (size_t index = 0; index < placement.addresses.size(); ++index) {
+    const ir::Buffer& buffer = program.schedule().buffers[index];
+    if (buffer.kind != ir::Buffer::Kind::Temporary) continue;
+    placement.addresses[index] = arena_.base() + layout.offsets[index];
+    if (isolates_buffers()) {
+      // Whole words, since an atomic update of a narrow element swaps the word around it.
+      const size_t bytes =
+          (byte_size(buffer.dtype, {buffer.elements.evaluate(symbols)}) + 3) / 4 * 4;
+      placement.isolated.push_back(std::make_unique<DeviceMemory>(budget_, bytes));
+      placement.addresses[index] = placement.isolated.back()->address();
+    }
+  }
+  return placement;
+}
+
+Bindings Workspace::bindings(const Placement& placement, Symbols symbols) const {
+  return {symbols, placement.addresses, address_of(error_word_.get()), arrivals_.address()};
+}
+
+const char* Workspace::take_failure() {
+  return std::exchange(*static_cast<const char**>(error_word_.get()), nullptr);
+}
+
+}  // namespace subito::cuda

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cuda/program.h"
+
+namespace subito::cuda {
+
+/// What one stream needs to run programs, besides their weights and their inputs and outputs.
+class Workspace {
+ public:
+  Workspace(const Budget& budget, CUstream stream);
+
+  /// A program's buffers at one set of sizes.
+  struct Placement {
+    std::vector<uint64_t> addresses;  ///< By buffer. Inputs and outputs are left to the caller.
+    size_t bytes = 0;                 ///< How much of the arena its temporaries take.
+    std::vector<std::unique_ptr<DeviceMemory>> isolated{};
+  };
+  Placement place(const CudaProgram& program, Symbols symbols) const;
+  Bindings bindings(const Placement& placement, Symbols symbols) const;
+
+  Arena& arena() { return arena_; }
+  /// After a synchronisation: what a kernel reported since the last call, or null.
+  const char* take_failure();
+
+ private:
+  Budget budget_;
+  Arena arena_;
+  DeviceMemory arrivals_;
+  /// In host memory, so that finding no failure costs no copy.
+  PinnedMemory error_word_;
+};
+
+}  // namespace subito::cuda
