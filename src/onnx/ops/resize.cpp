@@ -187,7 +187,8 @@ Sources find_sources(Value x, const ResizedAxis& axis, Transform transform) {
     case Transform::HalfPixelSymmetric:
       return line(q - p + axis.input * p - axis.output * q, 2 * q, 2 * p);
     case Transform::PytorchHalfPixel: return line((q - p) * min(axis.output - 1, 1), 2 * q, 2 * p);
-    case Transform::TfHalfPixel: return line(q, 2 * q, 2 * p);
+    // An axis that keeps its scale is not shifted, even if only the request shows that it does.
+    case Transform::TfHalfPixel: return line(q * min(max(p - q, q - p), 1), 2 * q, 2 * p);
     case Transform::AlignCorners: return line(0, axis.input - 1, max(axis.output - 1, 1));
     case Transform::Asymmetric: return line(0, q, p);
     case Transform::Crop: break;
