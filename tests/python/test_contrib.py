@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import subito
+from models import make_model
 from one_node import Fixed, Node, assert_same, normal, run
 from peer import OnnxRuntime, assert_as_in_ort, variants
 
@@ -288,6 +290,53 @@ def test_matmul_n_bits(backend, bits, zero_points):
     }.get(zero_points)
     inputs = normal(2, 3, 80), Fixed(b), Fixed(scales(6, 3)), zeros, None, weights(6)
     check(backend, "MatMulNBits", *inputs, K=80, N=6, bits=bits, block_size=32)
+
+
+def quantised(*shape):
+    """An operand of the QLinear operators."""
+    return codes(np.uint8, *shape), Fixed(4 * scales(*shape).flat[0]), Fixed(50, np.uint8)
+
+
+RESULT = Fixed(0.0137, np.float32), Fixed(90, np.uint8)
+PROBABILITY = Fixed(1 / 256, np.float32), Fixed(0, np.uint8)
+WINDOW = {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "strides": [2, 1]}
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("Add", [*quantised(2, 3, 5), *quantised(3, 1), *RESULT], {}),
+        ("Mul", [*quantised(2, 3, 5), *quantised(5), *RESULT], {}),
+        ("Sigmoid", [*quantised(4, 9), *PROBABILITY], {}),
+        ("LeakyRelu", [*quantised(4, 9), *RESULT], {"alpha": 0.25}),
+        ("Where", [normal(4, 9) > 0, *quantised(4, 9), *quantised(9), *RESULT], {}),
+        ("Concat", [*RESULT, *quantised(2, 3), *quantised(2, 5)], {"axis": -1}),
+        ("AveragePool", [*quantised(2, 3, 6, 5), *RESULT], WINDOW),
+        ("AveragePool", [*quantised(2, 6, 5, 3), *RESULT], {"channels_last": 1, **WINDOW}),
+        ("GlobalAveragePool", [*quantised(2, 3, 6, 5), *RESULT], {}),
+        ("GlobalAveragePool", [*quantised(2, 6, 5, 3), *RESULT], {"channels_last": 1}),
+    ],
+)
+def test_qlinear_operators(backend, op, inputs, attributes):
+    check(backend, f"QLinear{op}", *inputs, **attributes)
+
+
+@pytest.mark.parametrize("softmax_opset", [11, 13])
+def test_qlinear_softmax(backend, softmax_opset):
+    x, scale, zero_point = quantised(2, 3, 4)
+    stored = {f"p{i}": v.array for i, v in enumerate([scale, zero_point, *PROBABILITY])}
+    attributes = {"domain": "com.microsoft", "axis": 1, "opset": softmax_opset}
+    node = helper.make_node("QLinearSoftmax", ["x", *stored], ["y"], **attributes)
+    model = make_model(node, {"x": x}, {"y": x}, stored)
+    actual, expected = (b.session(model).run(None, {"x": x}) for b in (backend, OnnxRuntime))
+    assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("result", [[], RESULT])
+def test_qgemm(backend, result):
+    b = map(Fixed, [codes(np.int8, 6, 20), scales(6) / 9, np.zeros(6, np.int8)])
+    c = Fixed(999 * normal(6), np.int32)
+    check(backend, "QGemm", *quantised(3, 20), *b, c, *result, transB=1, alpha=0.5)
 
 
 def test_empty_batches(backend):

@@ -58,6 +58,12 @@ def test_norms_of_large_values_and_empty_batches(backend, op, dtype):
         assert_same(node(x), definition(x).astype(dtype), tolerance, tolerance)
 
 
+def test_lrn_may_be_far_wider_than_the_channels(backend):
+    x = normal(2, 3, 4)
+    actual = run(backend, "LRN", x, size=2**40, alpha=2.0**40, beta=1.0)
+    assert_same(actual, x / (1 + (x**2).sum(1, keepdims=True)), 1e-5)
+
+
 def test_group_normalization_had_a_scale_for_each_group(backend):
     x, scale = normal(2, 4, 5), np.float32([2, 3])
     actual = run(backend, "GroupNormalization", x, scale, 0 * scale, num_groups=2, opset=18)

@@ -1,5 +1,6 @@
 // Operators on boxes. The pools over regions work on [regions, C, rows, columns, samples down,
 // samples across], with as many samples as the largest bin needs and a mask for the others.
+#include <algorithm>
 #include <array>
 
 #include "onnx/ops/interpolation.h"
@@ -12,6 +13,14 @@ namespace {
 constexpr int kRank = 6;
 constexpr int kBinAxis = 2;
 constexpr int kSampleAxis = 4;
+constexpr int64_t kMostBins = 65536;
+
+Shape bin_counts(const std::vector<int64_t>& counts) {
+  const auto sensible = [](int64_t count) { return count > 0 && count <= kMostBins; };
+  expect(counts.size() == 2 && std::ranges::all_of(counts, sensible),
+         "the pooled height and width must be from 1 to {}, not {}", kMostBins, to_string(counts));
+  return {counts[0], counts[1]};
+}
 
 Value feature_map(NodeImporter& node) {
   return expect_rank(expect_float(node.input(0), "the input"), 4, "the input");
@@ -77,8 +86,8 @@ Taps aligned_taps(Value position, const Dim& size) {
 
 Results roi_align(NodeImporter& node) {
   const Value x = feature_map(node);
-  const Shape counts{node.integer("output_height", 1), node.integer("output_width", 1)};
-  expect(counts[0].constant() > 0 && counts[1].constant() > 0, "the output sizes must be positive");
+  const Shape counts =
+      bin_counts({node.integer("output_height", 1), node.integer("output_width", 1)});
   const std::array bins{aligned_bins(node, 0, counts[0]), aligned_bins(node, 1, counts[1])};
   Dim samples = node.integer("sampling_ratio", 0);
   if (samples.constant() <= 0) {
@@ -117,9 +126,7 @@ Results roi_align(NodeImporter& node) {
 
 Results max_roi_pool(NodeImporter& node) {
   const Value x = feature_map(node);
-  const auto counts = node.attribute<std::vector<int64_t>>("pooled_shape");
-  expect(counts.size() == 2 && counts[0] > 0 && counts[1] > 0,
-         "pooled_shape must be two positive numbers, not {}", to_string(counts));
+  const Shape counts = bin_counts(node.attribute<std::vector<int64_t>>("pooled_shape"));
   const Value table = region_table(node, 5);
   const Value scaled = table * node.real("spatial_scale", 1);
   const Value corners = select(scaled < 0, ceil(scaled - 0.5), floor(scaled + 0.5));
@@ -145,7 +152,7 @@ Results max_roi_pool(NodeImporter& node) {
     taps[a] = {{first[a] + minimum(step, length[a] - 1)}};
   }
   const Tap image = image_of_region(x, cast(pick(table, 1, 0), DType::Int64));
-  const Value values = sample_regions(x, image, taps, {counts[0], counts[1]}, samples);
+  const Value values = sample_regions(x, image, taps, counts, samples);
   const Value pooled = reduce(Fn::Max, values, {kSampleAxis, kSampleAxis + 1});
   return drop_sample_axes(select((length[0] > 0) & (length[1] > 0), pooled, 0), x.dtype());
 }

@@ -8,6 +8,7 @@ std::vector<Operator> neural_operators() {
            attention_operators(),
            contrib_attention_operators(),
            contrib_layer_operators(),
+           contrib_qlinear_operators(),
            contrib_quantized_operators(),
            convolution_operators(),
            detection_operators(),

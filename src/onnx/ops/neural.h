@@ -14,6 +14,7 @@ inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 std::span<const Operator> attention_operators();
 std::span<const Operator> contrib_attention_operators();
 std::span<const Operator> contrib_layer_operators();
+std::span<const Operator> contrib_qlinear_operators();
 std::span<const Operator> contrib_quantized_operators();
 std::span<const Operator> convolution_operators();
 std::span<const Operator> detection_operators();

@@ -130,7 +130,10 @@ Results local_response_normalization(NodeImporter& node) {
   const Value x = widen(float_input(node, 2));
   const auto size = node.attribute<int64_t>("size");
   expect(size > 0, "size must be positive, not {}", size);
-  const Value channels = node.graph().add(ir::Index{{x.dim(1), size}, -((size - 1) / 2), {1, 1}});
+  const Dim before = min(x.dim(1), (size - 1) / 2);
+  const Dim after = min(x.dim(1), size / 2);
+  const Value channels =
+      node.graph().add(ir::Index{{x.dim(1), before + 1 + after}, -before, {1, 1}});
   const Value neighbours = take(x, channels, 1, ir::OutOfRange::Skip);
   const Value energy = squeeze(sum(neighbours * neighbours, {2}), 2);
   const double alpha = node.real("alpha", 1e-4F) / static_cast<double>(size);

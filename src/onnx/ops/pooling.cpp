@@ -1,3 +1,5 @@
+#include "onnx/ops/pooling.h"
+
 #include "onnx/ops/arrays.h"
 #include "onnx/ops/neural.h"
 #include "onnx/ops/window.h"
@@ -91,11 +93,7 @@ Results max_pool(NodeImporter& node) {
   return {y, channel * product(image) + first_maximum(x, window, strides)};
 }
 
-Results average_pool(NodeImporter& node) {
-  const Value x = image_input(node);
-  return pool(x, node.flag("count_include_pad") ? Kind::AverageWithPads : Kind::Average,
-              pool_window(node, x));
-}
+Results average_pool_of_input(NodeImporter& node) { return average_pool(node, image_input(node)); }
 
 Value lp_norm(NodeImporter& node, Value x, const std::vector<int>& axes) {
   const int64_t p = node.integer("p", 2);
@@ -149,7 +147,7 @@ Results max_unpool(NodeImporter& node) {
 }
 
 constexpr Operator kOperators[] = {
-    {"AveragePool", average_pool},
+    {"AveragePool", average_pool_of_input},
     {"GlobalAveragePool", global_average_pool},
     {"GlobalLpPool", global_lp_pool},
     {"GlobalMaxPool", global_max_pool},
@@ -159,6 +157,11 @@ constexpr Operator kOperators[] = {
 };
 
 }  // namespace
+
+Value average_pool(NodeImporter& node, Value x) {
+  return pool(x, node.flag("count_include_pad") ? Kind::AverageWithPads : Kind::Average,
+              pool_window(node, x));
+}
 
 std::span<const Operator> pooling_operators() { return kOperators; }
 
