@@ -34,8 +34,26 @@ CHOICES = """\
 | A repeated index in a scatter with no `reduction` | One of the updates wins. |
 | Float16 and bfloat16 sums | They accumulate in float32. |
 | Random operators | Each run differs. With `seed`, every session gives the same sequence of runs. |
+| `SAME_*` or `output_shape` that would need negative pads | The first window starts at 0. |
+| Resize's output size for a scale | The floor of the float32 product, whatever the region. |
+| A linear or cubic Resize of integers | It rounds to even and saturates. |
+| MaxUnpool with `output_shape` | The indices count through that shape. |
 
 Complex tensors are not supported.
+
+## Where Subito differs from ONNX Runtime 1.30
+
+| Case | Subito |
+|---|---|
+| ConvTranspose with `SAME_*` and a kernel shorter than its stride | The size is `input * stride`. |
+| A pool with `SAME_*` and dilations | The size is `ceil(input / stride)`. |
+| A pool with `VALID` and `ceil_mode` | No window overhangs the input. |
+| DynamicQuantizeLSTM | Only the weights are quantised, not the activations. |
+| MatMulNBits | The weights are expanded to the input's type; `accuracy_level` has no effect. |
+
+The first three follow the operators' text. These features of `com.microsoft` are refused by name:
+`do_rotary` in Attention, `cache_indirection` in MultiHeadAttention, a quantised or sliding cache in
+GroupQueryAttention, `is_packed_batching` in RotaryEmbedding, and prepacked weights in MatMulNBits.
 """
 
 

@@ -131,7 +131,9 @@ def test_embed_layer_normalization(backend, segments, positions):
 def test_quantised_embed_layer_normalization(backend):
     tables = [Fixed(codes(np.uint8, *shape)) for shape in [(10, 8), (12, 8), (2, 8), (8,), (8,)]]
     parameters = map(Fixed, [*scales(5), *codes(np.uint8, 5)])
-    check(backend, "QEmbedLayerNormalization", IDS, IDS % 2, *tables, PADDED, *parameters, outputs=2)
+    check(
+        backend, "QEmbedLayerNormalization", IDS, IDS % 2, *tables, PADDED, *parameters, outputs=2
+    )
 
 
 MASKS = {

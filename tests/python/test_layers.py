@@ -72,7 +72,9 @@ def test_group_normalization_had_a_scale_for_each_group(backend):
 
 def test_batch_normalization_had_statistics_for_each_element(backend):
     parameters = map(Fixed, abs(normal(4, 3, 5)))
-    assert_as_in_ort(backend, "BatchNormalization", normal(2, 3, 5), *parameters, opset=7, spatial=0)
+    assert_as_in_ort(
+        backend, "BatchNormalization", normal(2, 3, 5), *parameters, opset=7, spatial=0
+    )
 
 
 def test_attention_decodes_in_one_variant(backend):
@@ -180,12 +182,16 @@ REGIONS = np.float32([[1, 2, 20, 11], [-6, -3, 7, 30], [9, 9, 9.5, 9], [30, 1, 4
 def test_roi_align_across_the_edges(backend, mode, sampling_ratio, opset):
     inputs = normal(2, 3, 9, 12), REGIONS, np.array([1, 0, 0, 1])
     options = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5, "opset": opset}
-    assert_as_in_ort(backend, "RoiAlign", *inputs, mode=mode, sampling_ratio=sampling_ratio, **options)
+    assert_as_in_ort(
+        backend, "RoiAlign", *inputs, mode=mode, sampling_ratio=sampling_ratio, **options
+    )
 
 
 def test_max_roi_pool_across_the_edges(backend):
     inputs = normal(2, 3, 9, 12), np.insert(REGIONS, 0, [1, 0, 0, 1], 1)
-    assert_as_in_ort(backend, "MaxRoiPool", *inputs, opset=21, pooled_shape=[2, 3], spatial_scale=0.5)
+    assert_as_in_ort(
+        backend, "MaxRoiPool", *inputs, opset=21, pooled_shape=[2, 3], spatial_scale=0.5
+    )
 
 
 def test_region_pools_without_regions(backend):

@@ -47,7 +47,10 @@ def original_position(i, size, resized, scale, region, transform):
 def filter_weights(distance, mode, a):
     if mode == "linear":
         return np.maximum(1 - distance, 0)
-    near, far = np.polyval([a + 2, -a - 3, 0, 1], distance), a * np.polyval([1, -5, 8, -4], distance)
+    near, far = (
+        np.polyval([a + 2, -a - 3, 0, 1], distance),
+        a * np.polyval([1, -5, 8, -4], distance),
+    )
     return np.select([distance <= 1, distance < 2], [near, far])
 
 

@@ -26,7 +26,9 @@ def compare(backend, name, batches, tolerance):
         results += ours.run(None, {"x": batch})
         assert_same(results[-1], theirs.run(None, {"x": batch})[0], atol=tolerance)
         counters = ours.counters()
-        work.add(tuple(counters[c] for c in ("variants_built", "kernels_compiled", "library_plans")))
+        work.add(
+            tuple(counters[c] for c in ("variants_built", "kernels_compiled", "library_plans"))
+        )
     assert len(work) == 1
     return results
 

@@ -19,7 +19,9 @@ def test_silero_carries_its_state_across_chunks(backend, rate):
         state, heard = np.zeros((2, 2, 128), np.float32), []
         for start in range(context, len(sound) - hop, hop):
             chunk = rows[:, start - context : start + hop]
-            speech, state = session.run(None, {"input": chunk, "state": state, "sr": np.array(rate)})
+            speech, state = session.run(
+                None, {"input": chunk, "state": state, "sr": np.array(rate)}
+            )
             heard.append(speech)
         return np.concatenate(heard, 1), state
 

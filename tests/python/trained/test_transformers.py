@@ -29,7 +29,9 @@ def embed(session, sentences):
     words.enable_padding()
     encodings = words.encode_batch(sentences)
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    feed = {name: np.array([getattr(e, field) for e in encodings]) for name, field in fields.items()}
+    feed = {
+        name: np.array([getattr(e, field) for e in encodings]) for name, field in fields.items()
+    }
     return session.run(None, feed)[0] * feed["attention_mask"][..., None].astype(np.float32)
 
 
