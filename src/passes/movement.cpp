@@ -60,8 +60,8 @@ std::optional<Value> simplify_view(Value value) {
 
 std::optional<Value> simplify_reshape(Value value) {
   const Value x = value.operand(0);
-  if (splat_value(x))
-    return spread(view(source_of(x), permutation(source_of(x).shape(), {})), {}, value.shape());
+  const Value source = x.as<View>() ? x.operand(0) : x;
+  if (product(source.shape()) == 1) return spread(keep_axes(source, {}).value(), {}, value.shape());
   const Value shorter = reshaped(x, value.shape());
   if (shorter.as<Reshape>() && shorter.operand(0) == x) return std::nullopt;
   return shorter;

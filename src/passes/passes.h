@@ -33,12 +33,19 @@ void fold_batch_norms(ir::Graph& graph);
 /// Products of one matrix with several constant ones become one product and slices of it.
 void merge_sibling_matmuls(ir::Graph& graph);
 
+/// Two slices of one value that are joined for a pointwise op, as in a rotary embedding, are chosen
+/// between instead, which needs no buffer.
+void select_between_halves(ir::Graph& graph);
+
 void recognize_gelu(ir::Graph& graph);
 /// Layer norm, RMS norm and group norm.
 void recognize_norms(ir::Graph& graph);
 void recognize_attention(ir::Graph& graph);
 /// Turns each `Attention` that `Settings::has_attention` refuses into products and a softmax.
 void spell_out_attention(ir::Graph& graph, const Settings& settings);
+
+/// A long `Reduce` or `Norm` with few results first folds parts of its axis, in parallel.
+void split_reductions(ir::Graph& graph);
 
 /// Makes float32 products and convolutions, and the values between them that can bear it, `narrow`.
 /// Embedding tables follow if `constants_fold`, since they are then converted only once.

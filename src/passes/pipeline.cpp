@@ -41,9 +41,11 @@ std::vector<Pass> passes_for(const Settings& settings) {
       {extended, simplify},
       {folds, fold_batch_norms},
       {all && folds, merge_sibling_matmuls},
+      {all, select_between_halves},
       {settings.precision != Precision::Fp32,
        [=](ir::Graph& graph) { lower_precision(graph, narrow, folds); }},
       {true, [&](ir::Graph& graph) { spell_out_attention(graph, settings); }},
+      {all, split_reductions},
       {settings.adapt != nullptr, settings.adapt},
       {folds, [&](ir::Graph& graph) { fold_constants(graph, settings.evaluate); }},
   };

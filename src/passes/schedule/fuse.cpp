@@ -39,6 +39,7 @@ class Fuser {
     int readers = 0;  ///< Steps that still load the buffer, those to come included.
     int last_write = -1;
     int last_read = -1;
+    int last_scatter = -1;
     /// The latest steps whose stores to the buffer are final. A concatenation has several.
     std::vector<int> writers;
   };
@@ -58,15 +59,17 @@ class Fuser {
       raise(use.last_write);
       if (scatters(step.region)) {
         raise(use.last_read);
+        raise(use.last_scatter);
         use.writers.clear();
-      } else if (std::ranges::count(use.writers, position) == 0) {
+      } else if (position > use.last_scatter && std::ranges::count(use.writers, position) == 0) {
         if (use.writers.size() == kMostWriters) use.writers.erase(use.writers.begin());
         use.writers.push_back(position);
       }
     }
   }
 
-  /// The steps to try: those that wrote the buffers, the latest first, then those that read them.
+  /// The steps to try: those that wrote the buffers, the latest first, then those that read them,
+  /// and then the last.
   std::vector<int> hosts_for(const std::vector<int>& buffers) const {
     std::vector<int> hosts;
     const auto add = [&](int position) {
@@ -76,6 +79,7 @@ class Fuser {
     for (const int buffer : buffers) std::ranges::for_each(uses_[buffer].writers, add);
     std::ranges::sort(hosts, std::greater());
     for (const int buffer : buffers) add(uses_[buffer].last_read);
+    add(static_cast<int>(steps_.size()) - 1);
     return hosts;
   }
 

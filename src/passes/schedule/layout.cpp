@@ -46,7 +46,7 @@ Strided add_temporary(Schedule& schedule, const Type& type, const Order& order) 
 }
 
 Strided slice_of(const Strided& whole, int axis, const Dim& start, const Dim& size) {
-  View view = permutation(whole.shape, row_major(static_cast<int>(whole.shape.size())));
+  View view = identity(whole.shape);
   view.starts[axis] = start;
   view.axes[axis].size = size;
   return {whole.buffer, shape_of(view), through(whole.at, view)};

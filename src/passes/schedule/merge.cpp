@@ -89,7 +89,7 @@ struct Alignment {
 /// An epilogue's shape is fixed, so the guest must step through the pieces of each axis as one.
 std::optional<Alignment> align_to_epilogue(const Region& host, Region guest,
                                            const Alignment& pieces) {
-  Alignment whole{permutation(host.shape, row_major(static_cast<int>(host.shape.size()))),
+  Alignment whole{identity(host.shape),
                   {pieces.guest.starts, std::vector<View::Axis>(host.shape.size(), {1})}};
   reindex(guest, pieces.guest);
   for (int i = 0; i < std::ssize(pieces.host.axes); ++i) {
@@ -190,6 +190,8 @@ void merge_origins(Step& host, const Step& guest) {
 
 bool has_room(const Step& host, const Step& guest) {
   if (host.region.code.size() + guest.region.code.size() > kMostInstructions) return false;
+  // Copies add no instruction, but a chain of them must end too.
+  if (host.origins.size() > kMostInstructions) return false;
   // Stores are counted one by one, since the parts of a concatenation share a buffer.
   const std::vector<int> written = buffers_written(host);
   std::vector<int> read = buffers_read(host);
@@ -201,17 +203,15 @@ bool has_room(const Step& host, const Step& guest) {
   return read.size() + host.region.stores.size() + guest.region.stores.size() <= kMostBuffers;
 }
 
-bool merge_at(Step& host, const Affine& shared, const Step& guest, const Affine& load) {
-  const std::optional<Alignment> alignment = align(host, shared, guest.region, load);
-  if (!alignment) return false;
-  auto forwarded = forwarded_values(host.region, guest.region, *alignment);
+bool merge_aligned(Step& host, const Step& guest, const Alignment& alignment) {
+  auto forwarded = forwarded_values(host.region, guest.region, alignment);
   if (!forwarded || reinterprets_another_dtype(host.region, guest.region, *forwarded)) {
     return false;
   }
   merge_origins(host, guest);
   Region moved = guest.region;
-  reindex(moved, alignment->guest);
-  reindex(host.region, alignment->host);
+  reindex(moved, alignment.guest);
+  reindex(host.region, alignment.host);
   append(host.region, std::move(moved), std::move(*forwarded));
   if (!has_anchor(host)) coalesce(host.region);
   return true;
@@ -245,10 +245,18 @@ bool merge_into(Step& host, const Step& guest) {
   const std::vector<Access> loads = plain_loads(guest.region);
   for (const Access& shared : meeting_points(host)) {
     for (const Access& load : loads) {
-      if (load.buffer == shared.buffer && merge_at(host, shared.at, guest, load.at)) return true;
+      if (load.buffer != shared.buffer) continue;
+      const std::optional<Alignment> alignment = align(host, shared.at, guest.region, load.at);
+      if (alignment && merge_aligned(host, guest, *alignment)) return true;
     }
   }
-  return false;
+  const Region& region = host.region;
+  if (has_anchor(host) || region.shape != guest.region.shape ||
+      region.reduced != guest.region.reduced) {
+    return false;
+  }
+  const View same = identity(region.shape);
+  return merge_aligned(host, guest, {same, same});
 }
 
 }  // namespace subito::passes

@@ -100,6 +100,10 @@ View permutation(const Shape& shape, const Order& order) {
   return view;
 }
 
+View identity(const Shape& shape) {
+  return permutation(shape, row_major(static_cast<int>(shape.size())));
+}
+
 Shape shape_of(const View& view) {
   Shape shape;
   for (const View::Axis& axis : view.axes) shape.push_back(axis.size);

@@ -22,6 +22,7 @@ bool is_innermost(int axis, const Order& order, const ir::Shape& shape);
 ir::Affine dense(const ir::Shape& shape, const Order& order);
 /// The view that visits the axes of `shape` in `order`.
 ir::View permutation(const ir::Shape& shape, const Order& order);
+ir::View identity(const ir::Shape& shape);
 ir::Shape shape_of(const ir::View& view);
 
 /// `at`, a function of the view's operand's index, as a function of the view's own.

@@ -31,7 +31,7 @@ void drop_unread_stores(Schedule& schedule) {
 
 /// Drops the axis before `axis`, whose size goes into that of `axis`.
 View joining(const Shape& shape, int axis) {
-  View view = permutation(shape, row_major(static_cast<int>(shape.size())));
+  View view = identity(shape);
   view.axes[axis].size *= shape[axis - 1];
   if (shape[axis] == 1) view.axes[axis].source = axis - 1;
   view.axes.erase(view.axes.begin() + axis - 1);

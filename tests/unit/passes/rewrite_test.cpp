@@ -199,5 +199,39 @@ TEST(Norms, AFlattenedGroupNormStaysChannelsLast) {
   EXPECT_THAT(compiled.graph, HasSubstr("norm{2,3,4}"));
 }
 
+TEST(Halves, ARotaryEmbeddingIsOneStep) {
+  const auto rotated = [](int64_t cut) {
+    return check([=](Net& net) {
+      const Value x = net.linear(net.input({2, net.symbol(3), 4}), 8);
+      const Value turned = concat({-slice(x, 2, cut, 8 - cut), slice(x, 2, 0, cut)}, 2);
+      return Values{x * net.input({x.dim(1), 8}) + turned * net.input({x.dim(1), 8})};
+    });
+  };
+  EXPECT_EQ(rotated(4).steps(), "matmul map");
+  EXPECT_EQ(rotated(3).count("concat"), 1);
+}
+
+TEST(SplitReductions, ALongOneWithFewResultsTakesTwoStages) {
+  const auto steps = [](int64_t rows, int64_t length) {
+    return check([=](Net& net) {
+             const Value x = net.input({rows, net.symbol(length)});
+             return Values{sum(abs(x), {1}), reduce(Fn::Min, x, {1}), reduce(Fn::Max, x, {1})};
+           })
+        .steps();
+  };
+  EXPECT_EQ(steps(2, 70001), "fold fold");
+  EXPECT_EQ(steps(2, 1000), "fold");
+}
+
+TEST(SplitReductions, ANormCombinesItsPartsStatistics) {
+  for (const bool center : {true, false}) {
+    const Compiled compiled = check([=](Net& net) {
+      const Value x = net.conv(net.input({1, 1, net.symbol(70), 75}), 16) + 10;
+      return Values{net.conv(relu(normalize(x, {2, 3}, 1e-5, center)), 1)};
+    });
+    EXPECT_EQ(compiled.steps(), "conv fold fold map conv");
+  }
+}
+
 }  // namespace
 }  // namespace subito::passes

@@ -102,6 +102,14 @@ TEST(Schedule, ReductionsOfOneValueShareAStep) {
   EXPECT_EQ(compiled.steps(), "matmul fold");
 }
 
+TEST(Schedule, UnrelatedRegionsOfOneShapeShareAStep) {
+  const Compiled compiled = check([](Net& net) {
+    const Shape shape{net.symbol(3), 2};
+    return Values{concat({net.input(shape), exp(net.input(shape))}, 1)};
+  });
+  EXPECT_EQ(compiled.steps(), "map");
+}
+
 TEST(Schedule, ReductionsOverOtherAxesStayApart) {
   const Compiled compiled =
       check([](Net& net) { return Values{softmax(softmax(net.input({4, 4}), 0), 1)}; });
@@ -143,6 +151,16 @@ TEST(Schedule, AScatterCopiesAndThenWrites) {
     const Value indices = net.input({5, 4}, DType::Int64);
     const Scatter how{.follows = {kIndexed, 1}, .combine = Fn::Add};
     return Values{scatter(data, net.input({5, 4}), {indices}, how) * data};
+  });
+  EXPECT_EQ(compiled.steps(), "matmul map map");
+}
+
+TEST(Schedule, AReaderOfAScatterNeverJoinsItsCopy) {
+  const Compiled compiled = check([](Net& net) {
+    const Value data = net.linear(net.input({2, 3}), 4);
+    const Value y =
+        scatter(data, net.input({1, 4}), {net.input({1, 4}, DType::Int64)}, {{kIndexed, 1}});
+    return Values{y, relu(data), -y};
   });
   EXPECT_EQ(compiled.steps(), "matmul map map");
 }

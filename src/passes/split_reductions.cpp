@@ -1,0 +1,186 @@
+// One team of threads folds each result, so a long fold with few results leaves a device idle. Such
+// a fold is cut into parts. The example's sizes decide, and the split is right for every size.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/dtype.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
+#include "passes/schedule/layout.h"
+
+namespace subito::passes {
+
+using namespace ir;
+
+namespace {
+
+constexpr double kEnoughTeams = 64;
+/// How many results one team takes when they are neighbours in memory.
+constexpr double kColumnsPerTeam = 16;
+/// Below this many elements for a team, the further steps cost more than they save.
+constexpr double kLongFold = 1 << 16;
+constexpr int64_t kFewestParts = 8;
+constexpr int64_t kMostParts = 256;
+
+/// The parts of a value's last reduced axis, as two axes in its place.
+///
+/// So that they are a view, they start evenly and have one length. They overlap by what is left
+/// over, which only the last part counts.
+class Parts {
+ public:
+  Parts(Value x, std::vector<int> axes, int64_t count)
+      : x_(x),
+        axes_(std::move(axes)),
+        axis_(axes_.back()),
+        count_(count),
+        pitch_(floor_div(x.dim(axis_), count)),
+        length_(x.dim(axis_) - pitch_ * (count - 1)) {
+    ++axes_.back();
+  }
+
+  /// In the register type.
+  Value elements() const {
+    View parts = whole_view(x_);
+    parts.axes[axis_].size = length_;
+    parts.axes.insert(parts.axes.begin() + axis_, {count_, axis_, pitch_});
+    return cast(view(x_, std::move(parts)), register_type(x_.dtype()));
+  }
+
+  /// The result of each part.
+  Value fold(Fn fn, Value terms) const {
+    if (length_ != pitch_ && (fn == Fn::Add || fn == Fn::Mul)) {
+      const Value counts = iota(x_.graph(), terms.shape(), axis_ + 1) < sizes(terms.shape());
+      terms = select(counts, terms, fn == Fn::Add ? 0 : 1);
+    }
+    return reduce(fn, terms, axes_);
+  }
+
+  /// The result of all parts, from that of each.
+  Value combine(Fn fn, Value results) const { return reduce(fn, results, {axis_}); }
+  /// A combined result with the axes of the value.
+  Value whole(Value combined) const { return squeeze(combined, axis_); }
+
+  /// How many elements each part counts, beside `results`.
+  Value counts(Value results) const {
+    Dim others = 1;
+    for (size_t i = 0; i + 1 < axes_.size(); ++i) others *= x_.dim(axes_[i]);
+    return cast(sizes(results.shape()) * others, results.dtype());
+  }
+
+ private:
+  Value sizes(const Shape& shape) const {
+    Graph& graph = x_.graph();
+    return select(iota(graph, shape, axis_) < count_ - 1, size_value(graph, pitch_),
+                  size_value(graph, length_));
+  }
+
+  Value x_;
+  std::vector<int> axes_;
+  int axis_;
+  int64_t count_;
+  Dim pitch_;
+  Dim length_;
+};
+
+Value split_reduce(Value value, const Parts& parts) {
+  const Fn fn = value.as<Reduce>()->fn;
+  return cast(parts.whole(parts.combine(fn, parts.fold(fn, parts.elements()))), value.dtype());
+}
+
+/// Each part's squares are taken about its own mean, so a large mean costs no digits.
+Value split_norm(Value value, Value x, const Parts& parts) {
+  const Norm& op = *value.as<Norm>();
+  Dim total = 1;
+  for (const int axis : op.axes) total *= value.dim(axis);
+  Value terms = parts.elements();
+  Value squares;
+  if (op.center) {
+    const Value sums = parts.fold(Fn::Add, terms);
+    const Value counts = parts.counts(sums);
+    const Value means = sums / maximum(counts, 1);
+    terms = terms - means;
+    const Value mean = parts.combine(Fn::Add, means * counts) / total;
+    const Value gaps = means - mean;
+    squares = parts.fold(Fn::Add, terms * terms) + counts * gaps * gaps;
+    x = x - parts.whole(mean);
+  } else {
+    squares = parts.fold(Fn::Add, terms * terms);
+  }
+  const Value scale = parts.whole(1 / sqrt(parts.combine(Fn::Add, squares) / total + op.epsilon));
+  return x.graph().add(Pointwise{Fn::Mul, value.dtype()}, {x, broadcast_to(scale, x.shape())});
+}
+
+class Splitter {
+ public:
+  explicit Splitter(const Graph& graph) : sizes_(graph.assumptions()) {
+    Schedule scratch;
+    const Layouts layouts(graph, scratch);
+    for (const Value value : graph.values()) {
+      const std::vector<int>* axes = folded_axes(value);
+      starved_.push_back(axes &&
+                         is_starved(value.operand(0), *axes, layouts.order(value.operand(0))));
+    }
+  }
+
+  std::optional<Value> operator()(Value value) const {
+    if (!starved_[value.id()]) return std::nullopt;
+    Value x = value.operand(0);
+    std::vector<int> axes = *folded_axes(value);
+    if (part_count(x.dim(axes.back())) < kMostParts / 8) x = join_last_axes(x, axes);
+    const int64_t count = part_count(x.dim(axes.back()));
+    if (count < kFewestParts) return std::nullopt;
+    const Parts parts(x, std::move(axes), count);
+    return reshaped(value.as<Norm>() ? split_norm(value, x, parts) : split_reduce(value, parts),
+                    value.shape());
+  }
+
+ private:
+  static const std::vector<int>* folded_axes(Value value) {
+    if (const auto* op = value.as<Norm>()) return &op->axes;
+    return value.as<Reduce>() ? &value.as<Reduce>()->axes : nullptr;
+  }
+
+  static Value join_last_axes(Value x, std::vector<int>& axes) {
+    const int last = axes.back();
+    if (axes.size() < 2 || axes[axes.size() - 2] != last - 1) return x;
+    Shape shape = x.shape();
+    shape[last - 1] *= shape[last];
+    shape.erase(shape.begin() + last);
+    axes.pop_back();
+    return reshaped(x, shape);
+  }
+
+  bool is_starved(Value x, const std::vector<int>& axes, const Order& order) const {
+    double teams = 1;
+    double elements = 1;
+    double columns = 1;  // The kept elements that lie inside every reduced axis.
+    for (const int axis : order) {
+      const auto size = static_cast<double>(sizes_.example(x.dim(axis)));
+      elements *= size;
+      if (std::ranges::count(axes, axis) == 0) {
+        teams *= size;
+        columns *= size;
+      } else if (size > 1) {
+        columns = 1;
+      }
+    }
+    teams /= std::clamp(columns, 1.0, kColumnsPerTeam);
+    return !axes.empty() && teams > 0 && teams < kEnoughTeams && elements >= teams * kLongFold;
+  }
+
+  /// Few enough that the overlap adds at most an eighth.
+  int64_t part_count(const Dim& length) const {
+    const auto most = static_cast<uint64_t>(std::sqrt(sizes_.example(length) / 8));
+    return std::min(static_cast<int64_t>(std::bit_floor(most)), kMostParts);
+  }
+
+  const Assumptions& sizes_;
+  std::vector<bool> starved_;
+};
+
+}  // namespace
+
+void split_reductions(Graph& graph) { graph.rewrite(Splitter(graph)); }
+
+}  // namespace subito::passes
