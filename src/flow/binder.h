@@ -11,7 +11,7 @@
 
 namespace subito::flow {
 
-/// Thrown when a segment is built at load and needs the elements of a made-up input.
+/// Thrown when lowering needs the elements of a made-up tensor.
 struct NeedsRequest {};
 
 /// Which numbers of a request a variant takes to be equal, to each other or to constants.

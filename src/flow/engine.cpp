@@ -45,7 +45,6 @@ uint32_t declared_fixed_axes(const ValueInfo& info) {
 /// A stand-in for each input that declares a dtype and a rank, or nothing if a needed one does not.
 std::optional<std::vector<Binding>> make_up_inputs(const onnx::Model& model, const Plan& plan,
                                                    int64_t open_size) {
-  static char nowhere;
   std::vector<Binding> inputs;
   for (const onnx::Port& port : model.graph.inputs) {
     if (!plan.needed[port.slot]) continue;
@@ -58,9 +57,7 @@ std::optional<std::vector<Binding>> make_up_inputs(const onnx::Model& model, con
     for (const DeclaredAxis& axis : *info.shape) {
       shape.push_back(std::holds_alternative<int64_t>(axis) ? std::get<int64_t>(axis) : open_size);
     }
-    inputs.push_back({port.slot,
-                      {Tensor::wrap(info.dtype, std::move(shape), &nowhere), Held::Kind::MadeUp,
-                       declared_fixed_axes(info)}});
+    inputs.push_back({port.slot, made_up(info.dtype, std::move(shape), declared_fixed_axes(info))});
   }
   return inputs;
 }

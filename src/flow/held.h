@@ -13,7 +13,7 @@ struct Held {
     Data,
     Sizes,     ///< A small host tensor that was worked out from sizes.
     Constant,  ///< A host tensor that never changes.
-    MadeUp,    ///< Stands in for an input at load. It has no elements to read.
+    MadeUp,    ///< Stands in for a tensor that is not there yet. It has no elements to read.
   };
   static constexpr uint32_t kAllAxes = ~uint32_t{0};
 
@@ -23,6 +23,17 @@ struct Held {
   uint32_t fixed_axes = 0;
   /// Likewise for the first 64 elements of `Sizes`.
   uint64_t fixed_elements = 0;
+};
+
+/// A `Held::Kind::MadeUp` tensor.
+inline Held made_up(DType dtype, std::vector<int64_t> shape, uint32_t fixed_axes) {
+  static char nowhere;
+  return {Tensor::wrap(dtype, std::move(shape), &nowhere), Held::Kind::MadeUp, fixed_axes};
+}
+
+struct TensorType {
+  DType dtype;
+  std::vector<int64_t> shape;
 };
 
 /// `Held::fixed_axes` once an axis is gone.

@@ -60,9 +60,11 @@ void HostNode::set(size_t index, Held held) {
 }
 
 std::vector<Held> HostNode::call(std::vector<Held> arguments) {
-  ensure(instruction_.body && instruction_.body->inputs.size() == arguments.size(),
-         "a body gets all its arguments");
   return interpreter_.call(*instruction_.body, std::move(arguments));
+}
+
+std::optional<std::vector<TensorType>> HostNode::infer(std::vector<Held> arguments) {
+  return interpreter_.infer(*instruction_.body, std::move(arguments));
 }
 
 Tensor copy_slice(Frame& frame, const Tensor& tensor, int axis, int64_t start, int64_t size,

@@ -41,6 +41,8 @@ class HostNode {
 
   /// Runs the node's body once.
   std::vector<Held> call(std::vector<Held> arguments);
+  /// The types that `call` would give, if they can be told without running anything.
+  std::optional<std::vector<TensorType>> infer(std::vector<Held> arguments);
 
  private:
   Slot slot(size_t index) const;

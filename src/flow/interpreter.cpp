@@ -80,10 +80,30 @@ void Interpreter::prepare(const Plan& plan, std::vector<Binding> inputs, bool& t
   }
 }
 
-std::vector<Held> Interpreter::call(const Block& body, std::vector<Held> arguments) {
+void Interpreter::pass(const Block& body, std::vector<Held> arguments) {
+  ensure(body.inputs.size() == arguments.size(), "a body gets all its arguments");
   for (size_t index = 0; index < arguments.size(); ++index) {
     frame_.set(body.inputs[index], std::move(arguments[index]));
   }
+}
+
+std::optional<std::vector<TensorType>> Interpreter::infer(const Block& body,
+                                                          std::vector<Held> arguments) {
+  // Failures of earlier work must not be taken for the body's.
+  frame_.context().synchronize();
+  pass(body, std::move(arguments));
+  try {
+    return trace_types({*plan_, body, {}, frame_}, shared_.compiler);
+  } catch (const NeedsRequest&) {
+    return std::nullopt;
+  } catch (const Error&) {
+    // A body that does not run need not fit its arguments.
+    return std::nullopt;
+  }
+}
+
+std::vector<Held> Interpreter::call(const Block& body, std::vector<Held> arguments) {
+  pass(body, std::move(arguments));
   execute(body);
   std::vector<Held> results;
   results.reserve(body.outputs.size());

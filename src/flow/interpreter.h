@@ -42,6 +42,8 @@ class Interpreter {
 
   /// Runs the body of a loop once.
   std::vector<Held> call(const Block& body, std::vector<Held> arguments);
+  /// The types that `call` would give, if they can be told without running anything.
+  std::optional<std::vector<TensorType>> infer(const Block& body, std::vector<Held> arguments);
   Frame& frame() { return frame_; }
 
  private:
@@ -55,6 +57,7 @@ class Interpreter {
   class Activation;
   static constexpr size_t kMaxRecent = 4096;
 
+  void pass(const Block& body, std::vector<Held> arguments);
   void execute(const Block& block);
   bool needs_segment(const Instruction& instruction) const;
   size_t interpret(const Block& block, size_t index);

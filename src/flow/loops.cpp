@@ -24,51 +24,76 @@ const onnx::Graph& checked_body(const HostNode& node, size_t inputs, size_t fewe
   return body;
 }
 
-/// State is data even if it starts as a constant, or the body would be specialised to its first
-/// value.
-Held as_state(Held held) { return {std::move(held.value), Held::Kind::Data, held.fixed_axes}; }
+/// State is data even if it starts as a constant, or the body would be specialised to that value.
+Held as_state(Held held) {
+  if (held.kind != Held::Kind::MadeUp) held.kind = Held::Kind::Data;
+  held.fixed_elements = 0;
+  return held;
+}
+
+/// The types of the outputs of a body that never ran: as lowering it finds them, else as declared.
+std::vector<TensorType> unrun_types(HostNode& node, std::vector<Held> arguments) {
+  if (auto inferred = node.infer(std::move(arguments))) return std::move(*inferred);
+  std::vector<TensorType> types;
+  for (const onnx::Port& output : node.node().subgraph("body").outputs) {
+    std::vector<int64_t>& shape = types.emplace_back(output.info.dtype).shape;
+    for (const DeclaredAxis& size : output.info.shape.value_or(std::vector<DeclaredAxis>())) {
+      shape.push_back(std::holds_alternative<int64_t>(size) ? std::get<int64_t>(size) : 0);
+    }
+  }
+  return types;
+}
 
 /// Collects one tensor from each iteration.
 class Stacker {
  public:
   void add(const Held& held) {
-    parts_.push_back(as_tensor(held.value));
+    const Tensor& part = parts_.emplace_back(as_tensor(held.value));
+    if (parts_.size() == 1) each_ = {part.dtype(), part.shape()};
     fixed_axes_ &= held.fixed_axes;
+  }
+
+  /// Stands in for `add` if there is no iteration.
+  void expect(TensorType each) {
+    each_ = std::move(each);
+    fixed_axes_ = 0;
   }
 
   /// Adds tensors of zeros until there are `count`.
   void pad(size_t count) {
-    if (parts_.empty() || parts_.size() >= count) return;
-    const Tensor zeros(parts_[0].dtype(), parts_[0].shape());
+    if (parts_.size() >= count) return;
+    const Tensor zeros(each_.dtype, each_.shape);
     if (zeros.dtype() != DType::String) {
       std::fill_n(static_cast<char*>(zeros.data()), zeros.byte_size(), '\0');
     }
     parts_.resize(count, zeros);
   }
 
-  /// With no iteration to go by, the result has the type that the body declares.
-  Held finish(Frame& frame, const onnx::Port& declared, int64_t axis, bool reverse) && {
-    if (parts_.empty()) return {empty(declared.info, axis)};
+  Held finish(Frame& frame, int64_t axis = 0, bool reverse = false) && {
+    const int along = ir::normalize_axis(axis, static_cast<int>(each_.shape.size()) + 1);
+    if (parts_.empty()) {
+      each_.shape.insert(each_.shape.begin() + along, 0);
+      return {Tensor(each_.dtype, std::move(each_.shape))};
+    }
     if (reverse) std::ranges::reverse(parts_);
-    Tensor stacked = stack(frame, std::move(parts_), axis);
-    const int along = ir::normalize_axis(axis, static_cast<int>(stacked.shape().size()));
-    return {std::move(stacked), Held::Kind::Data, with_axis(fixed_axes_, along)};
+    return {stack(frame, std::move(parts_), along), Held::Kind::Data,
+            with_axis(fixed_axes_, along)};
   }
 
  private:
-  static Tensor empty(const ValueInfo& declared, int64_t axis) {
-    if (!declared.shape) return {declared.dtype, {0}};
-    std::vector<int64_t> shape;
-    for (const DeclaredAxis& size : *declared.shape) {
-      shape.push_back(std::holds_alternative<int64_t>(size) ? std::get<int64_t>(size) : 0);
-    }
-    shape.insert(shape.begin() + ir::normalize_axis(axis, static_cast<int>(shape.size()) + 1), 0);
-    return {declared.dtype, std::move(shape)};
-  }
-
   Sequence parts_;
+  TensorType each_{};
   uint32_t fixed_axes_ = Held::kAllAxes;
 };
+
+/// Tells the stackers, which are for a body's last outputs, what they would have been given.
+void expect_unrun(HostNode& node, std::vector<Held> arguments, std::span<Stacker> stackers) {
+  if (stackers.empty()) return;
+  const std::vector<TensorType> types = unrun_types(node, std::move(arguments));
+  for (size_t index = 0; index < stackers.size(); ++index) {
+    stackers[index].expect(std::span(types).last(stackers.size())[index]);
+  }
+}
 
 /// Some exporters declare the counter and the condition as vectors of one element.
 template <class T>
@@ -76,6 +101,14 @@ Held body_scalar(T number, const onnx::Port& declared, Held::Kind kind) {
   const bool is_vector = declared.info.shape && declared.info.shape->size() == 1;
   const Tensor tensor = scalar_tensor(number);
   return {is_vector ? tensor.reshaped({1}) : tensor, kind, Held::kAllAxes};
+}
+
+std::vector<Held> loop_arguments(const onnx::Graph& body, int64_t iteration,
+                                 std::vector<Held> state) {
+  std::vector<Held> arguments{body_scalar(iteration, body.inputs[0], Held::Kind::Sizes),
+                              body_scalar(true, body.inputs[1], Held::Kind::Constant)};
+  for (Held& held : state) arguments.push_back(as_state(std::move(held)));
+  return arguments;
 }
 
 void loop(HostNode& node) {
@@ -86,27 +119,23 @@ void loop(HostNode& node) {
   // A count without a condition makes a for loop, whatever the body says.
   const bool conditional = node.has_input(1) || !node.has_input(0);
   bool going = !node.has_input(1) || as_condition(node.read(1));
-  const Held yes = body_scalar(true, body.inputs[1], Held::Kind::Constant);
 
   std::vector<Held> state;
   for (size_t index = 0; index < carried; ++index) state.push_back(node.input(2 + index));
   std::vector<Stacker> stackers(body.outputs.size() - 1 - carried);
+  if (!going || limit <= 0) expect_unrun(node, loop_arguments(body, 0, state), stackers);
   for (int64_t iteration = 0; going && iteration < limit; ++iteration) {
-    std::vector<Held> arguments{body_scalar(iteration, body.inputs[0], Held::Kind::Sizes), yes};
-    for (Held& held : state) arguments.push_back(as_state(std::move(held)));
-    std::vector<Held> results = node.call(std::move(arguments));
+    std::vector<Held> results = node.call(loop_arguments(body, iteration, std::move(state)));
     auto result = results.begin();
     if (conditional) going = as_condition(node.frame().read(as_tensor(result->value)));
+    state = std::vector<Held>(carried);
     for (Held& held : state) held = std::move(*++result);
     for (Stacker& stacker : stackers) stacker.add(*++result);
   }
 
   size_t output = 0;
   for (Held& held : state) node.set(output++, as_state(std::move(held)));
-  for (Stacker& stacker : stackers) {
-    node.set(output, std::move(stacker).finish(node.frame(), body.outputs[1 + output], 0, false));
-    ++output;
-  }
+  for (Stacker& stacker : stackers) node.set(output++, std::move(stacker).finish(node.frame()));
 }
 
 /// The attributes of Scan. Opset 8 has only `directions`.
@@ -119,7 +148,8 @@ struct ScanLayout {
            input_count);
     }
     carried = input_count - scanned;
-    body = &checked_body(node, input_count, std::max(carried, node.output_count()));
+    const onnx::Graph& body =
+        checked_body(node, input_count, std::max(carried, node.output_count()));
     const auto list = [&](std::string_view name, size_t count) {
       auto values = attributes.attribute(name, std::vector<int64_t>(count));
       if (values.size() != count) {
@@ -130,11 +160,10 @@ struct ScanLayout {
     };
     input_axes = list("scan_input_axes", scanned);
     input_directions = list(attributes.opset < 9 ? "directions" : "scan_input_directions", scanned);
-    output_axes = list("scan_output_axes", body->outputs.size() - carried);
+    output_axes = list("scan_output_axes", body.outputs.size() - carried);
     output_directions = list("scan_output_directions", output_axes.size());
   }
 
-  const onnx::Graph* body;
   size_t carried;
   std::vector<int64_t> input_axes;
   std::vector<int64_t> input_directions;
@@ -156,11 +185,16 @@ int64_t common_length(std::span<const Held> values, std::span<const int64_t> axe
   return length.value_or(0);
 }
 
-Held element_at(Frame& frame, const Held& held, int64_t axis, int64_t index) {
+/// One index of an axis. Without an index, a made-up tensor of that shape.
+Held element_at(Frame& frame, const Held& held, int64_t axis, std::optional<int64_t> index) {
   const Tensor& tensor = as_tensor(held.value);
   const int along = ir::normalize_axis(axis, static_cast<int>(tensor.shape().size()));
-  return {copy_slice(frame, tensor, along, index, 1, false), Held::Kind::Data,
-          without_axis(held.fixed_axes, along)};
+  const uint32_t fixed_axes = without_axis(held.fixed_axes, along);
+  if (index)
+    return {copy_slice(frame, tensor, along, *index, 1, false), Held::Kind::Data, fixed_axes};
+  std::vector<int64_t> shape = tensor.shape();
+  shape.erase(shape.begin() + along);
+  return made_up(tensor.dtype(), std::move(shape), fixed_axes);
 }
 
 /// Takes the state and the scanned inputs, and gives the state and the stacked outputs. If it makes
@@ -169,20 +203,25 @@ std::vector<Held> scan_once(HostNode& node, const ScanLayout& layout, std::vecto
                             std::optional<int64_t> steps) {
   const std::vector<Held> scanned(values.begin() + static_cast<ptrdiff_t>(layout.carried),
                                   values.end());
+  values.resize(layout.carried);
   const int64_t length = common_length(scanned, layout.input_axes);
   const int64_t count = steps.value_or(length);
   if (count < 0 || count > length) {
     fail(ErrorCode::InvalidArgument, "the sequence length {} is outside [0, {}]", count, length);
   }
-  values.resize(layout.carried);
-  std::vector<Stacker> stackers(layout.output_axes.size());
-  for (int64_t step = 0; step < count; ++step) {
-    for (Held& held : values) held = as_state(std::move(held));
+  const auto arguments = [&](std::vector<Held> state, std::optional<int64_t> step) {
+    for (Held& held : state) held = as_state(std::move(held));
     for (size_t index = 0; index < scanned.size(); ++index) {
-      const int64_t at = layout.input_directions[index] != 0 ? count - 1 - step : step;
-      values.push_back(element_at(node.frame(), scanned[index], layout.input_axes[index], at));
+      const bool backwards = step && layout.input_directions[index] != 0;
+      state.push_back(element_at(node.frame(), scanned[index], layout.input_axes[index],
+                                 backwards ? count - 1 - *step : step));
     }
-    values = node.call(std::move(values));
+    return state;
+  };
+  std::vector<Stacker> stackers(layout.output_axes.size());
+  if (count == 0) expect_unrun(node, arguments(values, std::nullopt), stackers);
+  for (int64_t step = 0; step < count; ++step) {
+    values = node.call(arguments(std::move(values), step));
     for (size_t index = 0; index < stackers.size(); ++index) {
       stackers[index].add(values[layout.carried + index]);
     }
@@ -190,9 +229,9 @@ std::vector<Held> scan_once(HostNode& node, const ScanLayout& layout, std::vecto
   }
   for (size_t index = 0; index < stackers.size(); ++index) {
     stackers[index].pad(length);
-    values.push_back(std::move(stackers[index])
-                         .finish(node.frame(), layout.body->outputs[values.size()],
-                                 layout.output_axes[index], layout.output_directions[index] != 0));
+    const bool reverse = layout.output_directions[index] != 0;
+    values.push_back(
+        std::move(stackers[index]).finish(node.frame(), layout.output_axes[index], reverse));
   }
   return values;
 }
@@ -208,19 +247,25 @@ std::vector<Held> scan_rows(HostNode& node, const ScanLayout& layout,
     }
     lengths = to_ints(node.read(0));
   }
-  std::vector<Stacker> stackers(layout.body->outputs.size());
-  for (int64_t row = 0; row < rows; ++row) {
+  const auto scan_row = [&](std::optional<int64_t> row, std::optional<int64_t> steps) {
     std::vector<Held> values;
     for (const Held& input : inputs) values.push_back(element_at(node.frame(), input, 0, row));
-    values = scan_once(node, layout, std::move(values),
-                       lengths.empty() ? std::nullopt : std::optional(lengths[row]));
-    for (size_t index = 0; index < stackers.size(); ++index) stackers[index].add(values[index]);
+    return scan_once(node, layout, std::move(values), steps);
+  };
+  std::vector<Stacker> stackers(layout.carried + layout.output_axes.size());
+  if (rows == 0) {
+    auto stacker = stackers.begin();
+    for (const Held& held : scan_row(std::nullopt, 0)) {
+      (stacker++)->expect({as_tensor(held.value).dtype(), as_tensor(held.value).shape()});
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    auto stacker = stackers.begin();
+    const auto steps = lengths.empty() ? std::nullopt : std::optional(lengths[row]);
+    for (const Held& held : scan_row(row, steps)) (stacker++)->add(held);
   }
   std::vector<Held> outputs;
-  for (Stacker& stacker : stackers) {
-    outputs.push_back(
-        std::move(stacker).finish(node.frame(), layout.body->outputs[outputs.size()], 0, false));
-  }
+  for (Stacker& stacker : stackers) outputs.push_back(std::move(stacker).finish(node.frame()));
   return outputs;
 }
 

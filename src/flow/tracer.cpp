@@ -56,6 +56,18 @@ class Tracer {
     return variant;
   }
 
+  std::optional<std::vector<TensorType>> output_types() {
+    if (at_.index != start_.block.code.size()) return std::nullopt;
+    std::vector<TensorType> types;
+    for (const Slot slot : start_.block.outputs) {
+      bring_in(slot);
+      const auto& [value, is_text] = values_.at(slot);
+      types.push_back({is_text ? DType::String : value.dtype(),
+                       ir::evaluate(value.shape(), graph_.assumptions().examples())});
+    }
+    return types;
+  }
+
  private:
   struct Traced {
     ir::Value value;
@@ -67,7 +79,7 @@ class Tracer {
   /// Takes one instruction into the segment, or returns false if the segment ends before it.
   bool advance() {
     const Instruction& instruction = start_.block.code[at_.index];
-    if (!is_first() && needs_interpreter(instruction)) return false;
+    if (needs_interpreter(instruction)) return false;
     try {
       at_ = {take(instruction)};
       return true;
@@ -262,6 +274,12 @@ VariantPtr build_variant(TraceStart start, Compiler& compiler) {
     tracer.trace();
     if (traces == kMaxTraces || !tracer.learn(start.equalities)) return tracer.compile();
   }
+}
+
+std::optional<std::vector<TensorType>> trace_types(const TraceStart& start, Compiler& compiler) {
+  Tracer tracer(start, compiler);
+  tracer.trace();
+  return tracer.output_types();
 }
 
 bool is_cast(const Instruction& instruction) {

@@ -24,6 +24,9 @@ struct TraceStart {
 /// can give, and compiles them.
 VariantPtr build_variant(TraceStart start, Compiler& compiler);
 
+/// The dtypes and shapes of the block's outputs, if one segment reaches its end. Compiles nothing.
+std::optional<std::vector<TensorType>> trace_types(const TraceStart& start, Compiler& compiler);
+
 /// Whether the instruction is a cast, which only the host can do when one side is text.
 bool is_cast(const Instruction& instruction);
 

@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "flow/operators.h"
 #include "session/boundary.h"
 
 namespace subito {
@@ -64,6 +65,15 @@ Problem compare(const Tensor& actual, const Tensor& expected, double tolerance) 
           ? std::ranges::equal(actual.values<std::string>(), expected.values<std::string>())
           : to_ints(actual) == to_ints(expected);
   return same ? std::nullopt : Problem("differs from the CPU's");
+}
+
+/// Makes two sessions draw the same random numbers.
+void fix_seeds(onnx::Graph& graph) {
+  for (onnx::Node& node : graph.nodes) {
+    if (flow::is_random(node))
+      node.attributes.push_back(std::make_shared<onnx::Attribute>("seed", 0.0F));
+    for (auto& [name, subgraph] : node.subgraphs) fix_seeds(subgraph);
+  }
 }
 
 class Checker {
@@ -204,8 +214,11 @@ class Checker {
 
 std::optional<Discrepancy> check(const std::filesystem::path& model, const Inputs& inputs,
                                  const SessionOptions& options, std::optional<double> tolerance) {
-  return reporting_out_of_memory(
-      [&] { return Checker(onnx::read_model(model), inputs, options, tolerance).run(); });
+  return reporting_out_of_memory([&] {
+    onnx::Model read = onnx::read_model(model);
+    fix_seeds(read.graph);
+    return Checker(read, inputs, options, tolerance).run();
+  });
 }
 
 }  // namespace subito
