@@ -42,6 +42,7 @@ class Interpreter::Activation {
     interpreter_.plan_ = nullptr;
     interpreter_.outputs_ = nullptr;
     interpreter_.stop_ = {};
+    interpreter_.tuning_ = nullptr;
   }
 
  private:

@@ -7,10 +7,6 @@
 #include "base/error.h"
 #include "cuda/backend.h"
 
-namespace subito::cuda {
-void synchronize(int device_index, std::optional<void*> stream);
-}
-
 namespace subito {
 
 std::optional<std::string> why_cuda_is_unusable(int device_index) {
