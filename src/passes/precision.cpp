@@ -54,13 +54,18 @@ class Narrower {
   }
 
   /// Casts below views, where weights fold and a producer can do it, unless the view is a slice of
-  /// an input.
-  Value narrowed(Value value) {
+  /// an input. The parts of a wide concatenation, such as a key cache, are cast as they are copied.
+  Value narrowed(Value value, bool opens_concat = true) {
     std::vector<Value> aliases;
     for (; is_alias(value) && !narrow_forms_.contains(value); value = value.operand(0)) {
       const auto* view = value.as<View>();
       if (view && value.operand(0).as<Input>() && !repeats(*view)) break;
       aliases.push_back(value);
+    }
+    if (opens_concat && value.as<Concat>()) {
+      std::vector<Value> parts = value.operands();
+      for (Value& part : parts) part = narrowed(part, false);
+      value = graph_.add(value.op(), std::move(parts));
     }
     value = cast(narrowest({value})[0], narrow_);
     for (auto alias = aliases.rbegin(); alias != aliases.rend(); ++alias) {

@@ -137,6 +137,16 @@ Shape choose_batch(const Scores& scores) {
   return {product(batch), 1};
 }
 
+/// The operands of `fn`, seen through the view that is on it, if any.
+std::optional<std::vector<Value>> operands_of(Value value, Fn fn) {
+  const auto* seen = value.as<View>();
+  const Value source = seen ? value.operand(0) : value;
+  if (!is(source, fn)) return std::nullopt;
+  std::vector<Value> operands = source.operands();
+  for (Value& operand : operands) operand = seen ? view(operand, *seen) : operand;
+  return operands;
+}
+
 /// Turns adjustments into the scale, the causal offset and one additive mask.
 class MaskBuilder {
  public:
@@ -151,6 +161,10 @@ class MaskBuilder {
     }
     if (adjustment.fill) return replace(*adjustment.mask, adjustment.hides, *adjustment.fill);
     if (is_number(*adjustment.mask, 0)) return true;
+    if (const auto parts = operands_of(*adjustment.mask, Fn::Select);
+        parts && is_number((*parts)[1], 0) && is_number((*parts)[2], kMinusInfinity)) {
+      return replace((*parts)[0], false, kMinusInfinity);
+    }
     const double hidden = hidden_value(*adjustment.mask);
     if (hidden <= kAbsorbing && take_as_causal(*adjustment.mask, 0, hidden, hidden)) return true;
     const Value term = reshaped(*adjustment.mask, shape_);
@@ -179,10 +193,20 @@ class MaskBuilder {
     return true;
   }
 
+  /// A decoder sees keys that are both earlier and not padding. Only the second needs a mask.
+  Value without_causal_term(Value visible) {
+    const std::optional<std::vector<Value>> terms = operands_of(visible, Fn::And);
+    for (size_t side = 0; terms && side < 2; ++side) {
+      if (take_as_causal((*terms)[side], 1, 0, kMinusInfinity)) return (*terms)[1 - side];
+    }
+    return visible;
+  }
+
   bool replace(Value condition, bool hides, double fill) {
     if (!(fill <= (has_one_mask_ ? kNegligible : kAbsorbing))) return false;
     if (op_.causal_offset && fill != kMinusInfinity) return false;
     if (take_as_causal(condition, hides ? 0 : 1, hides ? 1 : 0, fill)) return true;
+    if (fill == kMinusInfinity && !hides) condition = without_causal_term(condition);
     Graph& graph = condition.graph();
     const Value kept = mask_ ? *mask_ : full(graph, DType::Float32, shape_, 0);
     const Value hidden = full(graph, DType::Float32, shape_, std::min(fill, kAbsorbing));

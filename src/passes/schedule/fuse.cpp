@@ -13,6 +13,10 @@ using namespace ir;
 
 namespace {
 
+/// These bound the steps that one step tries to join, which keeps fusion linear.
+constexpr size_t kMostWriters = 4;
+constexpr int kLookBack = 4;
+
 class Fuser {
  public:
   Fuser(const Schedule& schedule, Fusion fusion)
@@ -50,7 +54,6 @@ class Fuser {
   }
 
   void record(int position) {
-    constexpr size_t kMostWriters = 4;
     const Step& step = *steps_[position];
     const auto raise = [&](int& last) { last = std::max(last, position); };
     for (const int buffer : buffers_read(step)) raise(uses_[buffer].last_read);
@@ -69,7 +72,7 @@ class Fuser {
   }
 
   /// The steps to try: those that wrote the buffers, the latest first, then those that read them,
-  /// and then the last.
+  /// and then the last few.
   std::vector<int> hosts_for(const std::vector<int>& buffers) const {
     std::vector<int> hosts;
     const auto add = [&](int position) {
@@ -79,7 +82,7 @@ class Fuser {
     for (const int buffer : buffers) std::ranges::for_each(uses_[buffer].writers, add);
     std::ranges::sort(hosts, std::greater());
     for (const int buffer : buffers) add(uses_[buffer].last_read);
-    add(static_cast<int>(steps_.size()) - 1);
+    for (int back = 1; back <= kLookBack; ++back) add(static_cast<int>(steps_.size()) - back);
     return hosts;
   }
 

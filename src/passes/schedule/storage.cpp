@@ -59,7 +59,7 @@ class StorageChooser {
 
  private:
   struct Facts {
-    int cost = 0;     ///< Of computing an element from inputs and constants alone.
+    int cost = 0;     ///< Of an element, from inputs, constants and broadcasts alone.
     int readers = 0;  ///< Of each element: 0, 1, or 2 for more.
     bool addressed = false;
     size_t anchor = 0;  ///< One past the id of the last anchor that only this value reads.
@@ -72,7 +72,11 @@ class StorageChooser {
   int cost_from_sources(Value value) {
     if (value.as<Index>() || is_scalar_constant(value)) return 1;
     if (value.operands().empty()) return kLoadCost;
-    if (value.as<View>()) return of(value.operand(0)).cost;
+    if (const auto* view = value.as<View>()) {
+      // What is too dear to repeat is stored, and no work on its broadcast could join that step.
+      const int cost = of(value.operand(0)).cost;
+      return cost > kMostRecomputed && repeats(*view) ? kLoadCost : cost;
+    }
     if (value.as<Reshape>()) return of(value.operand(0)).cost <= kLoadCost ? kLoadCost : kNever;
     if (!can_inline(value)) return kNever;
     const auto* pointwise = value.as<Pointwise>();

@@ -83,6 +83,18 @@ TEST(Attention, FindsCausalMasks) {
   });
 }
 
+TEST(Attention, SeparatesPaddingFromCausality) {
+  const auto with_fill = [](double fill) {
+    return check_weights([=](Net& net, Value s) {
+      const Value is_token = net.input({s.dim(0), 1, 1, s.dim(3)}, DType::Bool);
+      const Value p = softmax(s + select((columns(s) <= rows(s)) & is_token, 0.0, fill), -1);
+      return select(is_nan(p), 0, p);
+    });
+  };
+  EXPECT_THAT(with_fill(kHidden).graph, HasSubstr("causal"));
+  EXPECT_THAT(with_fill(-3e38).graph, Not(HasSubstr("causal")));
+}
+
 TEST(Attention, OtherTrianglesAreOrdinaryMasks) {
   const auto expect_masked = [](const std::function<Value(Value)>& visible) {
     const Compiled compiled = check_weights(

@@ -87,6 +87,17 @@ TEST(Precision, ACastOfBitsStillSeesFloat32) {
   EXPECT_EQ(compiled.steps(), "map matmul matmul");
 }
 
+TEST(Precision, CastsACacheWhileItIsCopied) {
+  const Compiled compiled = check(
+      [](Net& net) {
+        const Value x = net.input({2, 4});
+        const Value cache = concat({net.input({net.symbol(3), 4}), net.linear(x, 4)}, 0);
+        return Values{matmul(cache, net.weights({4, 2})), cache};
+      },
+      {.precision = Precision::Fp16});
+  EXPECT_EQ(compiled.steps(), "map matmul map matmul");
+}
+
 TEST(Precision, NarrowsEmbeddingTables) {
   const Compiled compiled = check(
       [](Net& net) {

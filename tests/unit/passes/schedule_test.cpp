@@ -110,6 +110,14 @@ TEST(Schedule, UnrelatedRegionsOfOneShapeShareAStep) {
   EXPECT_EQ(compiled.steps(), "map");
 }
 
+TEST(Schedule, CheapWorkOnBroadcastsIsRepeated) {
+  const Compiled compiled = check([](Net& net) {
+    const Value x = net.input({net.symbol(3), 2});
+    return Values{net.linear(x, 5) * (reduce(Fn::Max, x, {0, 1}) * net.weights({5}))};
+  });
+  EXPECT_EQ(compiled.steps(), "fold matmul");
+}
+
 TEST(Schedule, ReductionsOverOtherAxesStayApart) {
   const Compiled compiled =
       check([](Net& net) { return Values{softmax(softmax(net.input({4, 4}), 0), 1)}; });
