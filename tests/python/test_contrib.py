@@ -294,6 +294,13 @@ def test_matmul_n_bits(backend, bits, zero_points):
     check(backend, "MatMulNBits", *inputs, K=80, N=6, bits=bits, block_size=32)
 
 
+def test_matmul_n_bits_with_blocks_out_of_order(backend):
+    rng = np.random.default_rng(0)
+    b, order = rng.integers(0, 256, (6, 3, 16), np.uint8), rng.permutation(96) // 32
+    inputs = normal(3, 96), Fixed(b), Fixed(scales(6, 3)), None, Fixed(order, np.int32)
+    check(backend, "MatMulNBits", *inputs, K=96, N=6, bits=4, block_size=32)
+
+
 def quantised(*shape):
     """An operand of the QLinear operators."""
     return codes(np.uint8, *shape), Fixed(4 * scales(*shape).flat[0]), Fixed(50, np.uint8)

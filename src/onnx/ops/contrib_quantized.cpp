@@ -76,12 +76,19 @@ Results matmul_n_bits(NodeImporter& node) {
   const Value bytes = reshape(expect_dtype(node.input(1), DType::UInt8, "B"),
                               {columns, blocks * (block_size / 8 * bits)});
 
-  const Value block = node.has_input(4) ? expect_shape(node.input(4), {depth}, "g_idx")
-                                        : iota(node.graph(), {depth}, 0) / block_size;
   const Value scales = reshape(cast(node.input(2), DType::Float32), {columns, blocks});
-  const Value weights = (cast(unpack_bits(bytes, bits, depth), DType::Float32) -
-                         take(block_zero_points(node, columns, blocks), block, 1)) *
-                        take(scales, block, 1);
+  const Value zero_points = block_zero_points(node, columns, blocks);
+  const Value codes = cast(unpack_bits(bytes, bits, blocks * block_size), DType::Float32);
+
+  Value weights;
+  if (node.has_input(4)) {
+    const Value block = expect_shape(node.input(4), {depth}, "g_idx");
+    weights = (slice(codes, 1, 0, depth) - take(zero_points, block, 1)) * take(scales, block, 1);
+  } else {
+    // As broadcasts, unlike lookups, the blocks' parameters fold into the weights at load.
+    const Value steps = reshape(codes, {columns, blocks, block_size}) - unsqueeze(zero_points, 2);
+    weights = slice(reshape(steps * unsqueeze(scales, 2), codes.shape()), 1, 0, depth);
+  }
   return add_vector(node, matmul(a, transpose(cast(weights, a.dtype()), {1, 0})), -1, 5);
 }
 
