@@ -161,14 +161,6 @@ bool has_nvidia_gpu() {
   return fs::exists("/dev/nvidiactl", ignored);
 }
 
-/// The library's account of why CUDA is not usable, as a sentence that says so.
-std::optional<std::string> cuda_problem(int device_index) {
-  constexpr std::string_view kLead = "CUDA is not usable";
-  const auto cause = why_cuda_is_unusable(device_index);
-  if (!cause || cause->starts_with(kLead)) return cause;
-  return fmt::format("{}: {}", kLead, *cause);
-}
-
 void warn_of_unknown_keys(const Provider& provider, const ProviderOptions& known,
                           std::vector<std::string>& warnings) {
   for (const auto& [key, value] : provider.options) {
@@ -191,7 +183,7 @@ std::optional<std::string> take_cuda(Provider cuda, const Provider* tensorrt,
   warn_of_unknown_keys(cuda, cuda_defaults(), placement.warnings);
   if (tensorrt) stand_in_for_tensorrt(*tensorrt, cuda.options);
   placement.options = cuda_options(cuda);
-  if (auto problem = cuda_problem(placement.options.cuda.device_index)) return problem;
+  if (auto problem = why_cuda_is_unusable(placement.options.cuda.device_index)) return problem;
   if (tensorrt) {
     placement.options.cache_directory = engine_cache(*tensorrt);
     placement.warnings.emplace_back(
@@ -235,10 +227,10 @@ Placement place(std::span<const Provider> wanted) {
 }
 
 std::vector<std::string> available_providers(std::vector<std::string>& warnings) {
-  const auto problem = cuda_problem(0);
+  const auto problem = why_cuda_is_unusable(0);
   if (!problem) return {kCudaProvider, kCpuProvider};
   static const bool kHasGpu = has_nvidia_gpu();
-  if (kHasGpu) warnings.push_back("This machine has an NVIDIA GPU, but " + *problem);
+  if (kHasGpu) warnings.push_back("This machine's NVIDIA GPU is left out. " + *problem);
   return {kCpuProvider};
 }
 
@@ -258,7 +250,7 @@ void check_options(const Provider& provider) {
 
 void require_cuda(const ProviderOptions& options) {
   const int device_index = cuda_options({kCudaProvider, options}).cuda.device_index;
-  if (const auto problem = cuda_problem(device_index)) {
+  if (const auto problem = why_cuda_is_unusable(device_index)) {
     throw Error(ErrorCode::DeviceUnavailable, *problem);
   }
 }
