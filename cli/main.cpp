@@ -11,20 +11,23 @@ template <class T>
 void add_choice(CLI::App& command, const std::string& flag, T& target,
                 const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
   std::vector<std::string> words;
-  for (const auto& choice : choices) words.push_back(choice.first);
+  std::string synopsis;
+  for (const auto& choice : choices) {
+    synopsis += (words.empty() ? "" : "|") + choice.first;
+    words.push_back(choice.first);
+  }
   const auto assign = [&target, choices](const std::string& word) {
     target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
   };
   command.add_option_function<std::string>(flag, assign, help)
       ->transform(CLI::IsMember(words, CLI::ignore_case))
-      ->type_name("")
-      ->default_str(words.front());
+      ->option_text(synopsis);
 }
 
 void add_model_options(CLI::App& command, ModelArguments& arguments) {
   SessionOptions& options = arguments.options;
   command.add_option("--input", arguments.inputs, "An input from a .npy or .pb file")
-      ->type_name("NAME=FILE")
+      ->option_text("NAME=FILE")
       ->allow_extra_args(false);
   command
       .add_option_function<std::string>(
@@ -35,7 +38,7 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
   add_choice<std::optional<DeviceKind>>(
       command, "--device", options.device,
       {{"auto", std::nullopt}, {"cpu", DeviceKind::Cpu}, {"cuda", DeviceKind::Cuda}},
-      "Where to run. auto takes the GPU if one is usable");
+      "Where to run. auto, the default, takes the GPU if one is usable");
   add_choice<Precision>(
       command, "--precision", options.precision,
       {{"fp32", Precision::Fp32}, {"fp16", Precision::Fp16}, {"bf16", Precision::Bf16}},
@@ -43,7 +46,8 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
   command.add_flag_callback(
       "--no-tf32", [&] { options.cuda.use_tf32 = false; }, "Use true float32 on the GPU");
   command.add_option("--threads", options.threads, "CPU threads; 0 is one for each core")
-      ->check(CLI::Range(0, 4096));
+      ->check(CLI::Range(0, 4096))
+      ->option_text("N");
 }
 
 int dispatch(int argc, char** argv) {
@@ -65,7 +69,8 @@ int dispatch(int argc, char** argv) {
   bench_command->add_option("model", model, "An .onnx file")->required();
   add_model_options(*bench_command, arguments);
   bench_command->add_option("--runs", runs, "Timed runs for each shape; by default, 2 s of them")
-      ->check(CLI::Range(1, 100'000'000));
+      ->check(CLI::Range(1, 100'000'000))
+      ->option_text("N");
 
   std::vector<std::string> paths;
   std::optional<double> tolerance;
@@ -77,7 +82,8 @@ int dispatch(int argc, char** argv) {
   check_command
       ->add_option("--tolerance", tolerance,
                    "The error allowed, as a share of a tensor's largest magnitude")
-      ->check(CLI::Range(0.0, 1.0));
+      ->check(CLI::Range(0.0, 1.0))
+      ->option_text("T");
 
   CLI::App* exec_command = app.add_subcommand(
       "exec", "Run a program written for ONNX Runtime on Subito: subito exec -- COMMAND...");

@@ -24,7 +24,8 @@ def _import_own_package() -> None:
             return
 
 
-if importlib.util.find_spec("subito") is None:
+# A folder that merely has the name, such as a checkout, is found too, but has no origin.
+if getattr(importlib.util.find_spec("subito"), "origin", None) is None:
     _import_own_package()
 del sys.modules[__name__]
 importlib.import_module("subito").replace_onnxruntime()
