@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(subito VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A GPU-first runtime for ONNX models")
 
 option(BUILD_SHARED_LIBS "Build a shared library, not a static one" ON)
+option(SUBITO_CUDA "Build the CUDA back end" ON)
 option(SUBITO_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 # Naming an interpreter is how one asks for the Python package.
 include(CMakeDependentOption)
@@ -24,6 +25,7 @@ include(cmake/layout.cmake)
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
 add_subdirectory(src/ort)
+add_subdirectory(src/tools)
 add_subdirectory(cli)
 
 if(SUBITO_PYTHON)

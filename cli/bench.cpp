@@ -5,6 +5,7 @@
 #include "inputs.h"
 #include "report.h"
 #include "subito/device.h"
+#include "tools/progress.h"
 
 namespace subito::cli {
 namespace {
@@ -25,6 +26,11 @@ void time_runs(std::string_view label, const Session& session, const Inputs& inp
   std::ranges::sort(times);
   say("{}: median {:.3f} ms, min {:.3f} ms, p99 {:.3f} ms, over {} runs", label,
       times[times.size() / 2], times.front(), times[times.size() * 99 / 100], times.size());
+}
+
+void tune_for(const Session& session, const Inputs& inputs) {
+  const RunOptions options{.tune = true, .tuning_progress = tools::show_tuning_progress};
+  say("tuning: {:.1f} s", milliseconds_of([&] { session.run(inputs, options); }) / 1000);
 }
 
 Inputs uploaded(Inputs inputs, Device device) {
@@ -54,11 +60,23 @@ int bench(const std::filesystem::path& model, const ModelArguments& arguments,
   for (const Request& request : make_requests(session, arguments)) {
     fmt::print("\n{}", printable(request.description));
     say("first run: {:.3f} ms", milliseconds_of([&] { session.run(request.inputs); }));
+    if (session.device().kind == DeviceKind::Cuda) tune_for(session, request.inputs);
     time_runs("host tensors", session, request.inputs, {}, runs);
     if (session.device().kind == DeviceKind::Cuda) {
       time_runs("GPU tensors", session, uploaded(request.inputs, session.device()),
                 outputs_on_device(session), runs);
     }
+  }
+  return 0;
+}
+
+int tune(const std::filesystem::path& model, ModelArguments arguments) {
+  if (arguments.options.device == DeviceKind::Cpu) reject("only GPU kernels are tuned");
+  arguments.options.device = DeviceKind::Cuda;
+  const Session session = load(model, arguments.options);
+  for (const Request& request : make_requests(session, arguments)) {
+    fmt::print("\n{}", printable(request.description));
+    tune_for(session, request.inputs);
   }
   return 0;
 }

@@ -9,7 +9,7 @@
 
 namespace subito::cli {
 
-/// What `run`, `bench` and `check` have in common.
+/// What the commands that load a model have in common.
 struct ModelArguments {
   SessionOptions options;
   std::vector<std::string> inputs;  ///< Each NAME=FILE.
@@ -22,6 +22,7 @@ int run(const std::filesystem::path& model, const ModelArguments& arguments,
         const std::filesystem::path& output_folder);
 int bench(const std::filesystem::path& model, const ModelArguments& arguments,
           std::optional<int> runs);
+int tune(const std::filesystem::path& model, ModelArguments arguments);
 int check(const std::vector<std::string>& paths, const ModelArguments& arguments,
           std::optional<double> tolerance);
 /// Returns only if the command cannot be started.

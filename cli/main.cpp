@@ -72,6 +72,11 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::Range(1, 100'000'000))
       ->option_text("N");
 
+  CLI::App* tune_command =
+      app.add_subcommand("tune", "Find the fastest GPU kernels for some shapes, for later runs");
+  tune_command->add_option("model", model, "An .onnx file")->required();
+  add_model_options(*tune_command, arguments);
+
   std::vector<std::string> paths;
   std::optional<double> tolerance;
   CLI::App* check_command = app.add_subcommand(
@@ -101,6 +106,7 @@ int dispatch(int argc, char** argv) {
   }
   if (*run_command) return run(model, arguments, output_folder);
   if (*bench_command) return bench(model, arguments, runs);
+  if (*tune_command) return tune(model, arguments);
   if (*check_command) return check(paths, arguments, tolerance);
   if (*exec_command) return exec({});
   std::fputs(app.help().c_str(), stderr);

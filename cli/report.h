@@ -27,10 +27,6 @@ void say(fmt::format_string<Args...> format, Args&&... args) {
   fmt::print("{}\n", printable(fmt::format(format, std::forward<Args>(args)...)));
 }
 
-inline bool holds_floats(DType dtype) {
-  return to_string(dtype).find("float") != std::string_view::npos;
-}
-
 /// "float32[1,80,500]", "a sequence of 2" or "nothing".
 std::string describe(const Value& value);
 

@@ -43,4 +43,6 @@ endif()
 add_library(subito_protozero INTERFACE)
 target_include_directories(subito_protozero SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR})
 
-include(${CMAKE_CURRENT_LIST_DIR}/cuda_headers.cmake)
+if(SUBITO_CUDA)
+  include(${CMAKE_CURRENT_LIST_DIR}/cuda_headers.cmake)
+endif()

@@ -2,6 +2,9 @@ subito_require(GTest 1.11 google/googletest v1.14.0 INSTALL_GTEST)
 
 # One program a folder: tests/unit/<folder>/*.cpp becomes <folder>_test.
 file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
+if(NOT SUBITO_CUDA)
+  list(REMOVE_ITEM folders cuda)
+endif()
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS unit/${folder}/*.cpp)
   if(sources)

@@ -17,6 +17,8 @@
 #include "subito/device.h"
 #include "subito/error.h"
 #include "subito/operators.h"
+#include "tools/made_up.h"
+#include "tools/progress.h"
 
 namespace subito::python {
 namespace {
@@ -57,10 +59,10 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void open_session(InferenceSession* self, nb::handle model,
                   const std::vector<NamedOptions>& providers, int optimization_level, int threads,
-                  std::optional<std::string> profile_prefix,
+                  bool deterministic, std::optional<std::string> profile_prefix,
                   std::map<std::string, std::string> entries,
                   const std::function<void(int, const std::string&)>& log) {
-  ort::SessionConfig config{optimization_level, threads, std::move(profile_prefix),
+  ort::SessionConfig config{optimization_level, threads, deterministic, std::move(profile_prefix),
                             std::move(entries)};
   for (const auto& [name, options] : providers) config.providers.push_back({name, options});
   ort::ModelSource source;
@@ -98,7 +100,6 @@ struct Feed {
 };
 
 Feed read_feed(const InferenceSession& self, const nb::dict& objects) {
-  require_inputs(self.session(), objects);
   Feed feed;
   for (const auto [key, object] : objects) {
     if (!nb::isinstance<nb::str>(key)) throw nb::type_error("input names must be strings");
@@ -118,6 +119,7 @@ Feed read_feed(const InferenceSession& self, const nb::dict& objects) {
 /// Returns NumPy arrays, or with `as_values` or after a borrowed GPU tensor, `OrtValue`s.
 nb::list run(const InferenceSession& self, std::optional<std::vector<std::string>> names,
              const nb::dict& objects, const ort::RunControl* control, bool as_values) {
+  require_inputs(self.session(), objects);
   const Feed feed = read_feed(self, objects);
   RunOptions options;
   if (control) control->apply_to(options);
@@ -149,6 +151,15 @@ nb::list run(const InferenceSession& self, std::optional<std::vector<std::string
   return results;
 }
 
+void tune(const InferenceSession& self, const nb::dict& objects,
+          const std::map<std::string, tools::Shape>& shapes) {
+  for (const auto& [name, shape] : shapes) self.input(name);
+  const Inputs inputs =
+      tools::complete_inputs(self.session(), read_feed(self, objects).inputs, shapes);
+  const nb::gil_scoped_release unlocked;
+  self.run(inputs, {.tune = true, .tuning_progress = tools::show_tuning_progress});
+}
+
 nb::list describe(const std::vector<ValueInfo>& infos) {
   nb::list described;
   for (const ValueInfo& info : infos) {
@@ -178,8 +189,9 @@ void define_session(nb::module_& module) {
       .def("_add_entry", &ort::RunControl::add_entry);
   nb::class_<InferenceSession>(module, "Session")
       .def("__init__", &open_session, "model"_a, "providers"_a, "optimization_level"_a, "threads"_a,
-           "profile_prefix"_a.none(), "entries"_a, "log"_a)
+           "deterministic"_a, "profile_prefix"_a.none(), "entries"_a, "log"_a)
       .def("run", &run, "names"_a.none(), "feed"_a, "control"_a.none(), "as_values"_a)
+      .def("tune", &tune)
       .def("inputs", [](Self self) { return describe(self.session().inputs()); })
       .def("overridable_inputs",
            [](Self self) { return describe(self.session().overridable_inputs()); })

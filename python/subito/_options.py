@@ -31,6 +31,7 @@ class SessionOptions:
 
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     intra_op_num_threads: int = 0
+    use_deterministic_compute: bool = False
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
     log_severity_level: int = -1
@@ -45,7 +46,6 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     optimized_model_filepath: str = ""
-    use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
 
     _entries: dict[str, str] = field(default_factory=dict, init=False)

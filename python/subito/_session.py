@@ -68,6 +68,7 @@ class InferenceSession:
             wanted,
             int(options.graph_optimization_level),
             options.intra_op_num_threads,
+            options.use_deterministic_compute,
             options.profile_file_prefix if options.enable_profiling else None,
             options._entries,
             functools.partial(_environment.log, options.log_severity_level),
@@ -122,6 +123,15 @@ class InferenceSession:
                 callback(outputs, user_data, "")
 
         threading.Thread(target=work).start()
+
+    def tune(self, inputs: Mapping[str, object]) -> None:
+        """Finds the fastest GPU kernels for these inputs now, and keeps the choices on disk.
+
+        A tuple is a shape, and stands for made-up values, as does an input that is left out.
+        Anything else is a value, as for `run`. On the CPU there is nothing to choose.
+        """
+        shapes = {name: it for name, it in inputs.items() if isinstance(it, tuple)}
+        self._sess.tune({name: it for name, it in inputs.items() if name not in shapes}, shapes)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

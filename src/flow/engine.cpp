@@ -88,7 +88,9 @@ void check_tensor(const onnx::Port& port, const Tensor& tensor, Device device) {
     return !std::holds_alternative<int64_t>(axis) || std::get<int64_t>(axis) == size;
   };
   // The elements of a sequence differ in shape, whatever the model declares.
-  if (info.shape && !info.is_sequence && !std::ranges::equal(*info.shape, tensor.shape(), fits)) {
+  // ONNX Runtime lets any shape pass for a declared scalar, and programs feed [1] to Silero VAD's.
+  const bool binding = info.shape && !info.shape->empty() && !info.is_sequence;
+  if (binding && !std::ranges::equal(*info.shape, tensor.shape(), fits)) {
     fail(ErrorCode::InvalidArgument, "the input {} has shape {}, but the model expects {}",
          subito::quoted(info.name), to_string(tensor.shape()), describe(*info.shape));
   }

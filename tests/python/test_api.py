@@ -125,6 +125,13 @@ def test_scalars(backend, given):
     np.testing.assert_array_equal(y, np.array(-2, np.float32), strict=True)
 
 
+@pytest.mark.parametrize("shape", [(1,), (2, 3)])
+def test_a_declared_scalar_takes_any_shape_as_in_onnx_runtime(backend, shape):
+    model, feed = unary("Neg", shape=()), {"x": np.ones(shape, np.float32)}
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    np.testing.assert_array_equal(backend.session(model).run(None, feed)[0], expected, strict=True)
+
+
 def test_empty_arrays(negate):
     assert negate.run(None, {"x": X[:0]})[0].shape == (0, 3)
 
@@ -293,6 +300,20 @@ def test_a_failed_change_of_provider_changes_nothing(cpu):
     with pytest.raises(errors.EPFail):
         session.set_providers([TENSORRT])
     np.testing.assert_array_equal(session.run(None, {"x": X})[0], -X)
+
+
+def test_tuning_takes_shapes_and_values(backend):
+    session = backend.session(EXAMPLE, deterministic=True)
+    feed = {"x": np.ones((1, 80, 24), np.float32)}
+    (before,) = session.run(None, feed)
+    session.tune({"x": (1, 80, 16)})
+    session.tune(feed)
+    assert session.counters()["shapes_tuned"] == (2 if backend.name == "cuda" else 0)
+    np.testing.assert_allclose(session.run(None, feed)[0], before, atol=1e-5)
+    with pytest.raises(errors.InvalidArgument, match='no input "mel"'):
+        session.tune({"mel": (1, 80, 16)})
+    with pytest.raises(errors.InvalidArgument, match="79"):
+        session.tune({"x": (1, 79, 16)})
 
 
 def test_sessions_pickle(backend, monkeypatch):

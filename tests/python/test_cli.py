@@ -175,6 +175,15 @@ def test_bench_times_each_shape(backend):
     assert rows == (["host", "GPU"] if backend.name == "cuda" else ["host"]) * 2
 
 
+def test_tune(cuda, tmp_path):
+    printed = subito("tune", EXAMPLE, "--shape", "1x80x8", SUBITO_CACHE_DIR=tmp_path / "cache")
+    assert "tuning: " in printed and any((tmp_path / "cache").iterdir())
+
+
+def test_tune_needs_a_gpu():
+    assert "CUDA is not usable" in subito("tune", EXAMPLE, status=1, CUDA_VISIBLE_DEVICES="")
+
+
 def write_case(folder, *pairs):
     for index, (x, y) in enumerate(pairs):
         data = folder / f"test_data_set_{index}"

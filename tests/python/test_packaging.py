@@ -27,11 +27,11 @@ def assert_example_ran(done):
 
 @pytest.fixture(scope="module", params=["shared", pytest.param("static", marks=pytest.mark.heavy)])
 def prefix(request, tmp_path_factory):
-    """An installation, which has been moved since."""
+    """An installation, which has been moved since. The static one is for the CPU alone."""
     build = BUILD
     if request.param == "static":
         build = ROOT / "build-static"
-        flags = ["-DBUILD_SHARED_LIBS=OFF", "-DSUBITO_TESTS=OFF"]
+        flags = ["-DBUILD_SHARED_LIBS=OFF", "-DSUBITO_CUDA=OFF", "-DSUBITO_TESTS=OFF"]
         run("cmake", "-S", ROOT, "--preset", "release", "-B", build, *flags)
         run("cmake", "--build", build, timeout=BUILD_TIME)
     folder = tmp_path_factory.mktemp(request.param)
@@ -86,7 +86,7 @@ def test_qt_example(prefix, tmp_path):
     run("qmake6", EXAMPLES / "qt" / "placement.pro", **variables)
     run("make", **variables)
     shown = run(tmp_path / "placement", "--print", EXAMPLE, QT_QPA_PLATFORM="offscreen").stdout
-    cause = subito.why_cuda_is_unusable()
+    cause = subito.why_cuda_is_unusable() or any(prefix.rglob("libsubito.a"))
     assert shown.startswith(f"The model ran on {'cpu' if cause else 'cuda:0'} in")
     assert ("CUDA" in shown) == bool(cause)
 

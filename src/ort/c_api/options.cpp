@@ -14,6 +14,7 @@ void define_settings(Table& api) {
     it->config.optimization_level = static_cast<int>(level);
   });
   api.define<SetIntraOpNumThreads>([](Options* it, int threads) { it->config.threads = threads; });
+  api.define<SetDeterministicCompute>([](Options* it, bool on) { it->config.deterministic = on; });
   api.define<DisablePerSessionThreads>([](Options* it) { it->has_own_threads = false; });
   api.define<EnableProfiling>([](Options* it, const char* prefix) {
     it->config.profile_prefix = required(prefix, "the profile's prefix");
@@ -39,7 +40,6 @@ void define_ignored_settings(Table& api) {
   api.ignore<SetSessionExecutionMode, Options*, ExecutionMode>();
   api.ignore<SetInterOpNumThreads, Options*, int>();
   api.ignore<SetSessionLogVerbosityLevel, Options*, int>();
-  api.ignore<SetDeterministicCompute, Options*, bool>();
   api.ignore<EnableMemPattern, Options*>();
   api.ignore<DisableMemPattern, Options*>();
   api.ignore<EnableCpuMemArena, Options*>();

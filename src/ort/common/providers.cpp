@@ -19,6 +19,7 @@ const ProviderOptions& cuda_defaults() {
   static const ProviderOptions defaults{
       {"device_id", "0"},
       {"precision", "fp32"},
+      {"deterministic", "0"},
       {"use_tf32", "1"},
       {"enable_cuda_graph", "1"},
       {"gpu_mem_limit", "0"},
@@ -125,6 +126,7 @@ SessionOptions cuda_options(const Provider& provider) {
           .cuda = {.device_index = read.number<int>("device_id"),
                    .use_tf32 = !read.has("use_tf32") || read.flag("use_tf32"),
                    .use_graphs = !read.has("enable_cuda_graph") || read.flag("enable_cuda_graph"),
+                   .tune_in_background = !read.flag("deterministic"),
                    .stream = user_stream(read),
                    .memory_limit = read.number<size_t>("gpu_mem_limit")}};
 }

@@ -28,6 +28,7 @@ using Log = std::function<void(Severity, const std::string&)>;
 struct SessionConfig {
   int optimization_level = 99;
   int threads = 0;
+  bool deterministic = false;
   /// With a value, the session is profiled.
   std::optional<std::string> profile_prefix{};
   std::map<std::string, std::string> entries{};
