@@ -6,6 +6,11 @@
 namespace subito::cpu {
 namespace {
 
+// The B of a sweep, that of the next, and the block's sums share the second-level cache.
+constexpr int64_t kWeightBytes = 128 << 10;
+constexpr int64_t kSumBytes = 96 << 10;
+constexpr int64_t kMostRows = 384;
+
 /// The size of the fewest equal parts of `size` that are no larger than `most`.
 int64_t even_part(int64_t size, int64_t most) {
   return size <= most ? size : ceil_div(size, ceil_div(size, most));
@@ -30,7 +35,7 @@ void sweep(const MicroKernel& kernel, const Block& block, BlockRows& rows, Windo
     strip.c = block.c + window.row * block.c_pitch;
     kernel.run[window.rows - 1](strip);
 
-    strip.prefetch += strip.repeats * strip.taps * (strip.depth / 4) * strip.prefetch_step;
+    strip.prefetch += strip.repeats * strip.taps * strip.depth * strip.prefetch_step;
     window.row += strip.repeats * window.rows;
     if (last && (window.row - finished >= batch || window.row == block.rows)) {
       rows.finish(finished, window.row - finished);
@@ -90,12 +95,12 @@ Blocking::Blocking(const MicroKernel& kernel, int64_t count, int64_t rows, int64
   cycles = static_cast<double>(count) * static_cast<double>(rows + 2) *
            static_cast<double>(panels) * static_cast<double>(depth + 8);
 
-  // The B of a sweep, that of the next, and the block's sums share the second-level cache.
   const int64_t sweep = std::clamp<int64_t>(depth, 1, kMostDepth);
-  const int64_t width = std::min(kMostColumns, (128 << 10) / (sweep * kernel.element_size));
+  const int64_t width = std::min(kMostColumns, kWeightBytes / (sweep * kernel.element_size));
   column_blocks = ceil_div(panels, std::max<int64_t>(width / kernel.columns, 1));
   const int64_t height = std::min<int64_t>(
-      (96 << 10) / kernel.element_size / (ceil_div(panels, column_blocks) * kernel.columns), 384);
+      kSumBytes / kernel.element_size / (ceil_div(panels, column_blocks) * kernel.columns),
+      kMostRows);
   row_blocks = ceil_div(strips, std::max<int64_t>(height / kernel.rows, 1));
 
   // Threads want several blocks each, or else equal numbers. Cutting the longer side repeats least.
@@ -129,9 +134,9 @@ void multiply(const MicroKernel& kernel, const Block& block, BlockRows& rows) {
       block.taps,
       std::min(Blocking::kMostTaps, Blocking::kMostDepth / std::max<int64_t>(depth_step, 1)));
   const int64_t b_row = kernel.columns * kernel.element_size;
-  // Each strip of a sweep fetches its share of the next sweep's B, at most a cache line a step.
-  const int64_t prefetch_step =
-      std::min(ceil_div(4 * b_row, ceil_div(block.rows, kernel.rows)), kCacheLine);
+  // Each strip of a sweep fetches its share of the next sweep's B. A lone one has no time to spare.
+  const int64_t strips = ceil_div(block.rows, kernel.rows);
+  const int64_t prefetch_step = strips > 1 ? ceil_div(b_row, strips) : 0;
 
   Strip strip{.b = block.b,
               .panel_pitch = block.panel_pitch,
@@ -145,7 +150,7 @@ void multiply(const MicroKernel& kernel, const Block& block, BlockRows& rows) {
     const bool ends_taps = window.first + window.depth == block.depth;
     last = ends_taps && window.tap + window.taps == block.taps;
     const std::byte* next = last ? block.next_b : strip.b + window.taps * window.depth * b_row;
-    strip.prefetch = next != nullptr ? next : strip.b;
+    strip.prefetch = next != nullptr && prefetch_step > 0 ? next : strip.b;
     strip.prefetch_step = next != nullptr ? prefetch_step : 0;
     sweep(kernel, block, rows, window, strip, last);
     strip.b = next;

@@ -21,15 +21,6 @@ constexpr int kPanelVectors = 2;
 constexpr int64_t kPanel = kPanelVectors * kLanes;
 constexpr int kRows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 8 : 6;
 
-/// Makes the compiler finish `sum` here. GCC otherwise puts off the steps of an unrolled loop until
-/// it runs out of AVX2's sixteen registers.
-template <class V>
-HWY_INLINE void settle([[maybe_unused]] V& sum) {
-#if HWY_TARGET == HWY_AVX2 && HWY_COMPILER_GCC_ACTUAL
-  asm volatile("" : "+x"(sum.raw));
-#endif
-}
-
 /// Which repeat of a strip is being computed, as offsets from the first.
 struct Repeat {
   int64_t a = 0;
@@ -39,7 +30,7 @@ struct Repeat {
   HWY_INLINE void advance(const Strip& strip, int64_t rows) {
     a += strip.a_step;
     c += rows * strip.c_pitch;
-    prefetch += strip.taps * (strip.depth / 4) * strip.prefetch_step;
+    prefetch += strip.taps * strip.depth * strip.prefetch_step;
   }
 };
 
@@ -69,7 +60,6 @@ struct Sums {
           sums[r][v] = hn::MulAdd(x, row[v], sums[r][v]);
         else
           sums[r][v] = hn::Add(hn::Mul(x, row[v]), sums[r][v]);
-        settle(sums[r][v]);
       }
     }
   }
@@ -111,13 +101,13 @@ struct Product {
     // A block with few sums would wait on the latency of each, so it keeps two sets.
     constexpr bool kTwoSets = kHeight * kWidth <= 6;
     Sums<T, kHeight, kWidth> even;
-    Sums<T, kHeight, kWidth> spare;
+    Sums<T, kHeight, kWidth> odd;
     even.clear();
-    if constexpr (kTwoSets) spare.clear();
-    auto& odd = kTwoSets ? spare : even;
+    odd.clear();
 
     const T* b = reinterpret_cast<const T*>(strip.b + panel_offset);
     const std::byte* ahead = strip.prefetch + repeat.prefetch + panel_offset;
+    const int64_t step = strip.prefetch_step;
     const int64_t depth = strip.depth;
     for (int64_t tap = 0; tap < strip.taps; ++tap) {
       const T* a[kHeight];
@@ -125,17 +115,19 @@ struct Product {
       for (int r = 0; r < kHeight; ++r)
         a[r] = reinterpret_cast<const T*>(strip.a[tap][r] + repeat.a);
       int64_t k = 0;
-      for (; k + 4 <= depth; k += 4, b += 4 * kPanel, ahead += strip.prefetch_step) {
+      for (; kTwoSets && k + 2 <= depth; k += 2, b += 2 * kPanel, ahead += 2 * step) {
         __builtin_prefetch(ahead, 0, 2);
         even.add_outer_product(a, k, b);
         odd.add_outer_product(a, k + 1, b + kPanel);
-        even.add_outer_product(a, k + 2, b + 2 * kPanel);
-        odd.add_outer_product(a, k + 3, b + 3 * kPanel);
       }
+      // Unrolled, this loop measures several percent slower.
 #pragma GCC unroll 1
-      for (; k < depth; ++k, b += kPanel) even.add_outer_product(a, k, b);
+      for (; k < depth; ++k, b += kPanel, ahead += step) {
+        __builtin_prefetch(ahead, 0, 2);
+        even.add_outer_product(a, k, b);
+      }
     }
-    if constexpr (kTwoSets) even.add(spare);
+    if constexpr (kTwoSets) even.add(odd);
     even.write(strip, repeat, column);
   }
 

@@ -28,8 +28,8 @@ struct Strip {
   int64_t columns = 0;
   /// Whether to add to `c`.
   bool accumulate = false;
-  /// Memory that a later strip will read as `b`. For each panel, the kernel asks the cache for
-  /// `prefetch_step` bytes of it every four rows of `b`.
+  /// Memory that a later strip will read as `b`. For each row of each panel of `b`, the kernel
+  /// asks the cache for another `prefetch_step` bytes of that panel.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
   /// How many strips to compute, one below another, and how far each one's A lies from the last's.
