@@ -2,7 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
+#include <mutex>
 #include <new>
+#include <utility>
 
 #include "base/error.h"
 
@@ -34,6 +38,54 @@ std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
   // The ragged end keeps small pages, so no more memory is resident than was asked for.
   madvise(block, size / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(block), [base, mapped](std::byte*) { munmap(base, mapped); }};
+}
+
+struct PageCache::Block {
+  std::shared_ptr<std::byte> memory;
+  int64_t bytes = 0;
+};
+
+/// It never waits for its lock, which a forked child might find held for ever.
+class PageCache::Shelf {
+ public:
+  static constexpr int64_t kLargestBlock = 64 << 20;
+
+  Block take(int64_t bytes) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return {};
+    const auto fits = [&](const Block& block) {
+      return block.bytes >= bytes && block.bytes <= 2 * bytes;
+    };
+    auto* found = std::ranges::find_if(blocks_, fits);
+    if (found == blocks_.end()) return {};
+    std::rotate(found, found + 1, blocks_.end());
+    return std::exchange(blocks_.back(), {});
+  }
+
+  void put(Block block) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return;
+    std::shift_right(blocks_.begin(), blocks_.end(), 1);
+    blocks_[0] = std::move(block);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::array<Block, 4> blocks_;  ///< The one freed last comes first.
+};
+
+PageCache::PageCache() : shelf_(std::make_shared<Shelf>()) {}
+
+std::shared_ptr<std::byte> PageCache::allocate(int64_t bytes) {
+  if (bytes < static_cast<int64_t>(kHugePage) || bytes > Shelf::kLargestBlock)
+    return allocate_pages(bytes);
+  Block block = shelf_->take(bytes);
+  if (block.memory == nullptr) block = {allocate_pages(bytes), bytes};
+  std::byte* data = block.memory.get();
+  return {data, [block = std::move(block), home = std::weak_ptr(shelf_)](std::byte*) mutable {
+            Block freed = std::move(block);
+            if (const auto shelf = home.lock()) shelf->put(std::move(freed));
+          }};
 }
 
 }  // namespace subito

@@ -10,4 +10,17 @@ namespace subito {
 /// take far fewer faults to fill and TLB entries to read. Throws `OutOfMemory`.
 std::shared_ptr<std::byte> allocate_pages(int64_t bytes);
 
+/// `allocate_pages`, keeping the last few large blocks that were freed: fresh pages cost more to
+/// fault in than most steps take to fill them. Blocks may outlive it, and any thread may free them.
+class PageCache {
+ public:
+  PageCache();
+  std::shared_ptr<std::byte> allocate(int64_t bytes);
+
+ private:
+  struct Block;
+  class Shelf;
+  std::shared_ptr<Shelf> shelf_;
+};
+
 }  // namespace subito

@@ -75,7 +75,7 @@ class CpuContext final : public Context {
     if (dtype == DType::String) return {dtype, std::move(shape)};
     const auto size = static_cast<int64_t>(element_size(dtype));
     const std::shared_ptr<std::byte> memory =
-        allocate_pages(checked_mul(checked_product(shape), size));
+        tensors_.allocate(checked_mul(checked_product(shape), size));
     return Tensor::wrap(dtype, std::move(shape), memory.get(), Device::cpu(), memory);
   }
 
@@ -173,6 +173,7 @@ class CpuContext final : public Context {
   /// They do not keep their programs alive, and are not looked at once those are gone.
   Lru<int64_t, Shapes> bindings_{kPrograms};
   std::vector<int64_t> key_;
+  PageCache tensors_;
   std::shared_ptr<std::byte> arena_;
   int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;

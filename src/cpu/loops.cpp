@@ -2,8 +2,10 @@
 #include "cpu/loops.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -16,29 +18,58 @@ namespace {
 
 using ir::Fn;
 
-template <class... In, size_t... I, class Function>
-void map_indexed(const LoopArguments& arguments, std::index_sequence<I...>, Function function) {
-  using Out = decltype(function(In{}...));
-  const int64_t columns = arguments.columns;
-  const std::array<Tile, sizeof...(In)> in{arguments.in[I]...};
-  const bool adjacent = ((in[I].column_pitch != 0) && ...);
+/// The innermost loop of a function, on `count` adjacent elements of everything.
+using Operands = std::array<const std::byte*, 3>;
+using Run = void (*)(int64_t count, std::byte* out, const Operands& in, DType narrow);
+
+/// Cuts a tile into runs, and gives them copies of repeated columns. So each function is compiled
+/// as one plain loop, which the compiler can vectorise.
+void map_runs(const LoopArguments& arguments, Run run, int64_t out_size,
+              std::initializer_list<int64_t> in_sizes) {
+  constexpr int64_t kCopies = 256;
+  std::array<std::array<uint64_t, kCopies>, 3> copies;
+  const std::span<const Tile> tiles(arguments.in.data(), in_sizes.size());
+  const auto repeats = [&](const Tile& tile) {
+    return tile.column_pitch == 0 && arguments.columns > 1;
+  };
+  const int64_t width = std::ranges::any_of(tiles, repeats) ? std::min(arguments.columns, kCopies)
+                                                            : arguments.columns;
+  Operands in{};
   for (int64_t r = 0; r < arguments.rows; ++r) {
-    Out* out = arguments.out.row<Out>(r);
-    if (adjacent) {
-      // Says that `out` is an operand exactly or not at all, which spares a test for overlap.
-#pragma GCC ivdep
-      for (int64_t c = 0; c < columns; ++c) out[c] = function(in[I].template row<In>(r)[c]...);
-    } else {
-      for (int64_t c = 0; c < columns; ++c) {
-        out[c] = function(*reinterpret_cast<const In*>(in[I].at(r, c))...);
+    for (int64_t c = 0; c < arguments.columns; c += width) {
+      for (size_t k = 0; k < tiles.size(); ++k) {
+        if (!repeats(tiles[k])) {
+          in[k] = tiles[k].at(r, c);
+        } else if (c == 0 && (r == 0 || tiles[k].row_pitch != 0)) {
+          const Tile row{reinterpret_cast<std::byte*>(copies[k].data()), 0, std::data(in_sizes)[k]};
+          copy_tile(row.column_pitch, 1, width, tiles[k].from(r), row);
+          in[k] = row.data;
+        }
       }
+      run(std::min(width, arguments.columns - c), arguments.out.at(r) + c * out_size, in,
+          arguments.narrow);
     }
   }
 }
 
+template <class Out, class... In, class Function>
+void apply_each(int64_t count, Out* out, Function function, const In*... in) {
+  // Says that `out` is an operand exactly or not at all, which spares a test for overlap.
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) out[i] = function(in[i]...);
+}
+
+/// The loop that applies a `Function`, which captures nothing.
 template <class... In, class Function>
-void map(const LoopArguments& arguments, Function function) {
-  map_indexed<In...>(arguments, std::index_sequence_for<In...>{}, function);
+void map(const LoopArguments& arguments, Function) {
+  using Out = decltype(Function()(In{}...));
+  const Run run = [](int64_t count, std::byte* out, const Operands& in, DType) {
+    [&]<size_t... I>(std::index_sequence<I...>) {
+      apply_each(count, reinterpret_cast<Out*>(out), Function(),
+                 reinterpret_cast<const In*>(in[I])...);
+    }(std::index_sequence_for<In...>());
+  };
+  map_runs(arguments, run, sizeof(Out), {sizeof(In)...});
 }
 
 template <Fn F, class T>
@@ -61,20 +92,48 @@ void convert(const LoopArguments& arguments) {
   map<From>(arguments, [](From x) { return ir::convert<To>(x); });
 }
 
+/// Nearly always every value is within int32, where no special case stops the loop's vectorising.
+template <class To>
+void truncate(const LoopArguments& arguments) {
+  const Run run = [](int64_t count, std::byte* out, const Operands& in, DType) {
+    const auto* x = reinterpret_cast<const float*>(in[0]);
+    int misfits = 0;
+    for (int64_t i = 0; i < count; ++i) misfits |= std::abs(x[i]) < 0x1p31F ? 0 : 1;
+    if (misfits == 0)
+      apply_each(
+          count, reinterpret_cast<To*>(out),
+          [](float v) { return static_cast<To>(static_cast<int32_t>(v)); }, x);
+    else
+      apply_each(count, reinterpret_cast<To*>(out), [](float v) { return ir::convert<To>(v); }, x);
+  };
+  map_runs(arguments, run, sizeof(To), {sizeof(float)});
+}
+
 void logical_not(const LoopArguments& arguments) {
   map<uint8_t>(arguments, [](uint8_t x) { return x == 0; });
 }
 
 void decode(const LoopArguments& arguments) {
-  const FloatFormat format = float_format(arguments.narrow).value();
-  map<uint8_t>(arguments, [format](uint8_t code) { return decode_float(format, code); });
+  const Run run = [](int64_t count, std::byte* out, const Operands& in, DType narrow) {
+    const FloatFormat format = float_format(narrow).value();
+    apply_each(
+        count, reinterpret_cast<float*>(out),
+        [&](uint8_t code) { return decode_float(format, code); },
+        reinterpret_cast<const uint8_t*>(in[0]));
+  };
+  map_runs(arguments, run, sizeof(float), {1});
 }
 
 template <class Code, bool kSaturate>
 void encode(const LoopArguments& arguments) {
-  const FloatFormat format = float_format(arguments.narrow).value();
-  map<float>(arguments,
-             [format](float x) { return static_cast<Code>(encode_float(format, x, kSaturate)); });
+  const Run run = [](int64_t count, std::byte* out, const Operands& in, DType narrow) {
+    const FloatFormat format = float_format(narrow).value();
+    apply_each(
+        count, reinterpret_cast<Code*>(out),
+        [&](float x) { return static_cast<Code>(encode_float(format, x, kSaturate)); },
+        reinterpret_cast<const float*>(in[0]));
+  };
+  map_runs(arguments, run, sizeof(Code), {sizeof(float)});
 }
 
 template <Fn F, class T>
@@ -183,7 +242,9 @@ Loop convert_loop(DType from, DType to) {
   return visit_register_type(from, [&]<class From>(From) -> Loop {
     if (to == DType::Bool) return convert<bool, Signless<From>>;
     return visit_register_type(to, []<class To>(To) -> Loop {
-      if constexpr (ir::kIsFloat<From>)
+      if constexpr (std::is_same_v<From, float> && !ir::kIsFloat<To>)
+        return truncate<To>;
+      else if constexpr (ir::kIsFloat<From>)
         return convert<To, From>;
       else
         return convert<Signless<To>, From>;

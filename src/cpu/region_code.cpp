@@ -70,18 +70,17 @@ class Translator {
 
   DType type_of(int instruction) const { return register_type(code_[instruction].dtype); }
 
-  int offsets_of(const ir::Access& access) {
-    std::vector<int> operands;
+  std::vector<int> offsets_of(const ir::Access& access) {
+    std::vector<int> offsets;
     for (const ir::Access::Lookup& lookup : access.lookups) {
       const int index = convert(values_[lookup.index], type_of(lookup.index), DType::Int64);
-      operands.insert(operands.begin(), index);
-      operands = {add({.kind = Kind::Lookup,
-                       .dtype = DType::Int64,
-                       .operands = operands,
-                       .access = &access,
-                       .lookup = &lookup})};
+      offsets.push_back(add({.kind = Kind::Lookup,
+                             .dtype = DType::Int64,
+                             .operands = {index},
+                             .access = &access,
+                             .lookup = &lookup}));
     }
-    return operands[0];
+    return offsets;
   }
 
   int translate(const Instruction::Anchor&, const Instruction& instruction) {
@@ -103,11 +102,11 @@ class Translator {
 
   int translate(const ir::Access& access, const Instruction&) {
     const DType dtype = buffers_[access.buffer].dtype;
-    TileOp op{.kind = Kind::Load, .dtype = dtype, .at = &access.at, .access = &access};
-    if (!access.lookups.empty()) {
-      op.kind = Kind::Gather;
-      op.operands = {offsets_of(access)};
-    }
+    TileOp op{.kind = access.lookups.empty() ? Kind::Load : Kind::Gather,
+              .dtype = dtype,
+              .operands = offsets_of(access),
+              .at = &access.at,
+              .access = &access};
     return decode(add(std::move(op)), dtype);
   }
 
@@ -170,17 +169,14 @@ class Translator {
 
   void translate(const ir::Store& store) {
     const DType dtype = buffers_[store.to.buffer].dtype;
-    TileOp op{.kind = Kind::Store, .dtype = dtype, .at = &store.to.at, .access = &store.to};
-    if (store.combine) {
-      op.loop = function_loop(*store.combine, register_type(dtype));
-      op.operands = {values_[store.value]};
-    } else {
-      op.operands = {encode(values_[store.value], dtype)};
-    }
-    if (!store.to.lookups.empty()) {
-      op.kind = Kind::Scatter;
-      op.operands.push_back(offsets_of(store.to));
-    }
+    TileOp op{.kind = store.to.lookups.empty() ? Kind::Store : Kind::Scatter,
+              .dtype = dtype,
+              .operands = offsets_of(store.to),
+              .at = &store.to.at,
+              .access = &store.to};
+    if (store.combine) op.loop = function_loop(*store.combine, register_type(dtype));
+    op.operands.push_back(store.combine ? values_[store.value]
+                                        : encode(values_[store.value], dtype));
     add(std::move(op));
   }
 
@@ -231,7 +227,7 @@ int assign_slots(std::span<TileOp> ops) {
   const auto borrows_slot = [](const TileOp& op) {
     return op.kind != Kind::Literal && op.kind != Kind::Fold && !writes(op);
   };
-  int slots = 0;
+  int slots = RegionCode::kOffsetSlots;
   std::vector<int> free;
   for (TileOp& op : ops) {
     if (op.kind == Kind::Fold) {

@@ -18,10 +18,10 @@ struct TileOp {
     Load,
     Map,      ///< `loop` on the operands.
     Fold,     ///< `fold_row` along a row, and `loop` between rows and tiles.
-    Lookup,   ///< (index, [offsets so far]) gives offsets in elements, or `kSkipped`.
-    Gather,   ///< (offsets)
+    Lookup,   ///< (index) gives offsets in elements: see `look_up`.
+    Gather,   ///< (offsets...)
     Store,    ///< (value)
-    Scatter,  ///< (value, offsets), combined with what is there by `loop`, if there is one.
+    Scatter,  ///< (offsets..., value), combined with what is there by `loop`, if there is one.
   };
   /// Long folds are summed in this many levels, so that no sum takes many terms in sequence.
   static constexpr int kFoldLevels = 4;
@@ -49,6 +49,9 @@ struct RegionCode {
   using Pass = std::vector<int>;
 
   RegionCode(const ir::Region& region, std::span<const ir::Buffer> buffers);
+
+  /// Two scratch tiles in which gathers and scatters add up offsets. They hold no result.
+  static constexpr int kOffsetSlots = 2;
 
   const ir::Region& region;
   std::vector<TileOp> ops;

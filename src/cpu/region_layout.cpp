@@ -90,6 +90,8 @@ void choose_tile_size(const RegionCode& code, Axis& rows, Axis& columns,
     const bool whole = code.fold_passes.size() > 1 && rows.size * 64 <= kLargestTile;
     elements = whole ? kLargestTile : 2 * kTileElements;
     width = whole ? kTileElements / std::max<int64_t>(rows.size, 1) : 512;
+    // A lone fold does nothing once for each column, so it reads memory in the longest runs.
+    if (code.fold_passes.size() == 1 && code.other_stores.empty()) width = kTileElements;
     width = std::max<int64_t>(std::min(width, ceil_div(columns.size, threads_per_plane)), 64);
   }
   columns.tile = even_tile(columns.size, width, 16);

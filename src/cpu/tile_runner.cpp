@@ -1,24 +1,12 @@
 #include "cpu/tile_runner.h"
 
 #include <algorithm>
-#include <cstring>
-#include <limits>
 #include <utility>
-
-#include "base/dtype.h"
-#include "cpu/register_types.h"
 
 namespace subito::cpu {
 namespace {
 
 using Kind = TileOp::Kind;
-
-/// The offset of an element whose index is out of range.
-constexpr int64_t kSkipped = std::numeric_limits<int64_t>::min();
-
-int64_t int_at(const Tile& tile, int64_t row, int64_t column) {
-  return *reinterpret_cast<const int64_t*>(tile.at(row, column));
-}
 
 /// A column of values as a row.
 Tile as_row(const Tile& column) { return {column.data, 0, column.row_pitch}; }
@@ -39,37 +27,6 @@ void run_flat(Loop loop, LoopArguments& arguments, size_t operands) {
     }
   }
   loop(arguments);
-}
-
-template <class T>
-void gather_elements(int64_t rows, int64_t columns, Tile memory, Tile offsets, Tile out) {
-  for (int64_t r = 0; r < rows; ++r) {
-    T* row = out.row<T>(r);
-    for (int64_t c = 0; c < columns; ++c) {
-      const int64_t offset = int_at(offsets, r, c);
-      T value = 0;
-      if (offset != kSkipped)
-        std::memcpy(&value, memory.at(r, c) + offset * int64_t{sizeof(T)}, sizeof(T));
-      row[c] = value;
-    }
-  }
-}
-
-/// Combines `count` updates with the elements at `place`.
-void update(const TileOp& op, int64_t count, const Tile& place, const Tile& updates) {
-  if (op.size == 1 || op.size == 2) {
-    if (float_format(op.dtype)) {
-      float value = 0;
-      const Tile wide = tile_of(&value, 0);
-      for (int64_t c = 0; c < count; ++c) {
-        decode_loop(op.dtype)({1, 1, wide, {place.from(0, c)}, op.dtype});
-        op.loop({1, 1, wide, {wide, updates.from(0, c)}});
-        encode_loop(op.dtype, false)({1, 1, place.from(0, c), {wide}, op.dtype});
-      }
-      return;
-    }
-  }
-  op.loop({1, count, place, {place, updates}});
 }
 
 }  // namespace
@@ -104,13 +61,18 @@ void TileRunner::run(const RegionCode::Pass& pass) {
         fold(i);
         break;
       case Kind::Lookup: values_[i] = lookup(i); break;
-      case Kind::Gather: values_[i] = gather(i); break;
+      case Kind::Gather:
+        values_[i] = slot_of(i);
+        places_of(i).gather(values_[i]);
+        break;
       case Kind::Store:
         if (layout_.ops[i].in_place < 0) {
           copy_tile(op.size, rows_of(i), columns_of(i), values_[op.operands[0]], memory_of(i));
         }
         break;
-      case Kind::Scatter: scatter(i); break;
+      case Kind::Scatter:
+        places_of(i).scatter(values_[op.operands.back()], op.dtype, op.loop);
+        break;
     }
   }
 }
@@ -216,76 +178,20 @@ void TileRunner::end_folds(const RegionCode::Pass& pass) {
 }
 
 Tile TileRunner::lookup(int op) const {
-  static constexpr int64_t kZero = 0;
-  const TileOp& source = ops_[op];
-  const Tile indices = values_[source.operands[0]];
-  const Tile earlier =
-      source.operands.size() > 1 ? values_[source.operands[1]] : tile_of(&kZero, 0, 0);
-  const bool must_hit = source.access->out_of_range == ir::OutOfRange::Fail;
-  const int64_t extent = layout_.ops[op].lookup_extent;
-  const int64_t stride = layout_.ops[op].lookup_stride;
-  const int64_t wrap = must_hit ? extent : 0;
-  const int64_t width = columns_of(op);
   const Tile out = slot_of(op);
-  for (int64_t r = 0; r < rows_of(op); ++r) {
-    auto* row = out.row<int64_t>(r);
-    for (int64_t c = 0; c < width; ++c) {
-      const int64_t given = int_at(indices, r, c);
-      const int64_t index = given < 0 ? given + wrap : given;
-      const int64_t offset = int_at(earlier, r, c);
-      const bool hits = index >= 0 && index < extent;
-      if (!hits && must_hit) {
-        fail(ErrorCode::InvalidArgument, "index {} is out of range for an axis of size {}", given,
-             extent);
-      }
-      row[c] = hits && offset != kSkipped ? offset + index * stride : kSkipped;
-    }
-  }
+  const RegionLayout::Op& bound = layout_.ops[op];
+  look_up(rows_of(op), columns_of(op), values_[ops_[op].operands[0]], bound.lookup_extent,
+          bound.lookup_stride, ops_[op].access->out_of_range, out);
   return out;
 }
 
-Tile TileRunner::gather(int op) const {
-  const int64_t size = ops_[op].size;
-  const Tile offsets = values_[ops_[op].operands[0]];
-  const Tile memory = memory_of(op);
-  const Tile out = slot_of(op);
-  const int64_t width = columns_of(op);
-  if (offsets.column_pitch != 0 || width < 8) {
-    visit_size(size,
-               [&]<class T>(T) { gather_elements<T>(rows_of(op), width, memory, offsets, out); });
-    return out;
+Places TileRunner::places_of(int op) const {
+  Places places(rows_of(op), columns_of(op), memory_of(op), ops_[op].size);
+  for (size_t k = 0; k < ops_[op].access->lookups.size(); ++k) {
+    const Tile& offsets = values_[ops_[op].operands[k]];
+    places.add(offsets, slots_ + (offsets.column_pitch != 0 ? layout_.slot_bytes : 0));
   }
-  // Rows that share an offset are copied together.
-  const int64_t run = offsets.row_pitch == 0 ? rows_of(op) : 1;
-  for (int64_t r = 0; r < rows_of(op); r += run) {
-    const int64_t offset = int_at(offsets, r, 0);
-    if (offset == kSkipped) {
-      std::memset(out.at(r), 0, run * width * size);
-    } else {
-      const Tile from{memory.at(r) + offset * size, memory.row_pitch, memory.column_pitch};
-      copy_tile(size, run, width, from, out.from(r));
-    }
-  }
-  return out;
-}
-
-void TileRunner::scatter(int op) const {
-  const TileOp& source = ops_[op];
-  const Tile updates = values_[source.operands[0]];
-  const Tile offsets = values_[source.operands[1]];
-  const Tile memory = memory_of(op);
-  const int64_t run = offsets.column_pitch == 0 && memory.column_pitch == source.size ? columns : 1;
-  for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t c = 0; c < columns; c += run) {
-      const int64_t offset = int_at(offsets, r, c);
-      if (offset == kSkipped) continue;
-      const Tile place{memory.at(r, c) + offset * source.size, 0, source.size};
-      if (source.loop != nullptr)
-        update(source, run, place, updates.from(r, c));
-      else
-        copy_tile(source.size, 1, run, updates.from(r, c), place);
-    }
-  }
+  return places;
 }
 
 }  // namespace subito::cpu

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "cpu/lookups.h"
 #include "cpu/region_layout.h"
 
 namespace subito::cpu {
@@ -41,8 +42,7 @@ class TileRunner {
   void fold(int op) const;
   void combine(int op, int64_t count, const Tile& sums, const Tile& terms) const;
   Tile lookup(int op) const;
-  Tile gather(int op) const;
-  void scatter(int op) const;
+  Places places_of(int op) const;
 
   const RegionLayout& layout_;
   std::span<const TileOp> ops_;

@@ -43,26 +43,41 @@ HWY_INLINE Vector power_of_two(IntVector exponent) {
   return as_floats(hn::ShiftLeft<23>(exponent + splat_int(127)));
 }
 
-/// `factor * exp(x + tail)`, for `x` below 170 and a small `tail`. Only its last step can
-/// underflow.
+/// `exp(x + tail)` as `2^exponent * (1 + excess)`, for a small `tail`.
+struct Exponential {
+  HWY_INLINE Exponential(Vector x, Vector tail) {
+    const Vector rounded = hn::MulAdd(x, splat(1.44269504F), splat(kRounder));
+    const Vector n = rounded - splat(kRounder);
+    const Vector r = hn::NegMulAdd(n, splat(kLn2High), x) + hn::NegMulAdd(n, splat(kLn2Low), tail);
+    const Vector curve =
+        polynomial(r, 0.00139505416F, 0.0083689224F, 0.041666206F, 0.166665182F, 0.5F);
+    exponent = as_ints(rounded) - as_ints(splat(kRounder));
+    excess = hn::MulAdd(curve, r * r, r);
+  }
+
+  IntVector exponent;
+  Vector excess;
+};
+
+/// `factor * exp(x + tail)`, for `x` below 170. Only its last step can underflow.
 HWY_INLINE Vector scaled_exp(Vector factor, Vector x, Vector tail) {
   // These give zero anyway, and to underflow on the way is slow. Masked scores are all like that.
   const auto vanishes = x < splat(-108);
-  x = hn::IfThenZeroElse(vanishes, x);
-  const Vector rounded = hn::MulAdd(x, splat(1.44269504F), splat(kRounder));
-  const Vector n = rounded - splat(kRounder);
-  const Vector r = hn::NegMulAdd(n, splat(kLn2High), x) + hn::NegMulAdd(n, splat(kLn2Low), tail);
-  const Vector curve =
-      polynomial(r, 0.00139505416F, 0.0083689224F, 0.041666206F, 0.166665182F, 0.5F);
-  const Vector mantissa = hn::MulAdd(hn::MulAdd(curve, r * r, r), factor, factor);
-  // In two halves, as 2^n itself may not be a float32.
-  const IntVector exponent = as_ints(rounded) - as_ints(splat(kRounder));
-  const IntVector half = hn::ShiftRight<1>(exponent);
-  return mantissa * power_of_two(half) *
-         hn::IfThenZeroElse(vanishes, power_of_two(exponent - half));
+  const Exponential e(hn::IfThenZeroElse(vanishes, x), tail);
+  // In two halves, as the power of two itself may not be a float32.
+  const IntVector half = hn::ShiftRight<1>(e.exponent);
+  return hn::MulAdd(e.excess, factor, factor) * power_of_two(half) *
+         hn::IfThenZeroElse(vanishes, power_of_two(e.exponent - half));
 }
 
 HWY_INLINE Vector exp(Vector x) { return scaled_exp(splat(1), at_most(x, 89), splat(0)); }
+
+HWY_INLINE Vector expm1(Vector x) {
+  const Exponential e(at_least(at_most(x, 89), -20), splat(0));
+  const Vector half = power_of_two(e.exponent - splat_int(1));
+  const Vector result = splat(2) * hn::MulAdd(half, e.excess, half - splat(0.5F));
+  return hn::IfThenElse(hn::Abs(x) < splat(0x1p-25F), x, result);
+}
 
 HWY_INLINE Vector log(Vector x) {
   const auto subnormal = x < splat(std::numeric_limits<float>::min());
@@ -79,6 +94,13 @@ HWY_INLINE Vector log(Vector x) {
   result = hn::IfThenElse(x < splat(kInfinity), result, x);
   result = hn::IfThenElse(x == splat(0), splat(-kInfinity), result);
   return hn::IfThenElse(x < splat(0), hn::NaN(Floats()), result);
+}
+
+HWY_INLINE Vector log1p(Vector x) {
+  const Vector sum = x + splat(1);
+  // What the sum lost to rounding, times the logarithm's slope. It is NaN at -1 and at infinity.
+  const Vector lost = (x - (sum - splat(1))) / sum;
+  return hn::CopySign(log(sum) + hn::IfThenZeroElse(hn::IsNaN(lost), lost), x);
 }
 
 /// `factor / (1 + exp(-x))`.

@@ -1,6 +1,9 @@
 #include "cpu/simd/vector_loops.h"
 
 #include <cstring>
+#include <functional>
+#include <limits>
+#include <numeric>
 #include <utility>
 
 #include "base/minifloat.h"
@@ -35,6 +38,10 @@ struct Function {
       return hn::Sqrt(x);
     else if constexpr (F == Fn::Exp)
       return math::exp(x);
+    else if constexpr (F == Fn::Expm1)
+      return math::expm1(x);
+    else if constexpr (F == Fn::Log1p)
+      return math::log1p(x);
     else if constexpr (F == Fn::Log)
       return math::log(x);
     else if constexpr (F == Fn::Sin)
@@ -183,6 +190,8 @@ Loop function(Fn fn) {
 #endif
     case Sqrt: return map<Function<Sqrt>, 0>;
     case Exp: return map<Function<Exp>, 0>;
+    case Expm1: return map<Function<Expm1>, 0>;
+    case Log1p: return map<Function<Log1p>, 0>;
     case Log: return map<Function<Log>, 0>;
     case Sin: return map<Function<Sin>, 0>;
     case Cos: return map<Function<Cos>, 0>;
@@ -210,11 +219,25 @@ Loop compare_and_select(Fn compare) {
 }
 
 template <Fn F>
+HWY_INLINE float fold_lanes(Vector x) {
+  if constexpr (F == Fn::Add) {
+    return hn::GetLane(hn::SumOfLanes(Floats(), x));
+  } else if constexpr (F == Fn::Mul) {
+    float lanes[kLanes];
+    store(x, lanes);
+    return std::reduce(lanes, lanes + kLanes, 1.F, std::multiplies());
+  } else {
+    if (!hn::AllFalse(Floats(), hn::IsNaN(x))) return std::numeric_limits<float>::quiet_NaN();
+    return hn::GetLane(F == Fn::Min ? hn::MinOfLanes(Floats(), x) : hn::MaxOfLanes(Floats(), x));
+  }
+}
+
+template <Fn F>
 void fold_rows(const LoopArguments& arguments) {
   using Op = Function<F>;
   constexpr float kExtreme = F == Fn::Min ? math::kInfinity : -math::kInfinity;
   const Vector identity = splat(F == Fn::Add ? 0 : (F == Fn::Mul ? 1 : kExtreme));
-  HWY_ALIGN float lanes[kLanes];
+
   HWY_ALIGN Reader::Copies copies;
   Reader in(arguments.in[0], copies);
   for (int64_t r = 0; r < arguments.rows; ++r) {
@@ -233,12 +256,9 @@ void fold_rows(const LoopArguments& arguments) {
     }
     for (; left >= kLanes; left -= kLanes) total = Op::apply(total, in.next());
 
-    store(total, lanes);
-    for (int64_t half = kLanes / 2; half > 0; half /= 2) {
-      for (int64_t i = 0; i < half; ++i) lanes[i] = ir::apply<F>(lanes[i], lanes[i + half]);
-    }
-    for (int64_t c = 0; c < left; ++c) lanes[0] = ir::apply<F>(lanes[0], in.element_at(c));
-    *arguments.out.row<float>(r) = lanes[0];
+    float result = fold_lanes<F>(total);
+    for (int64_t c = 0; c < left; ++c) result = ir::apply<F>(result, in.element_at(c));
+    *arguments.out.row<float>(r) = result;
   }
 }
 

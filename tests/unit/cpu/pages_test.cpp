@@ -28,6 +28,21 @@ TEST(Pages, AreAlignedAndWritableAtAnySize) {
   EXPECT_THROW(allocate_pages(int64_t{1} << 62), Error);
 }
 
+TEST(Pages, ACacheReusesOnlyFreedBlocksThatFit) {
+  auto cache = std::make_unique<PageCache>();
+  auto first = cache->allocate(3 << 20);
+  const std::byte* address = first.get();
+  *first = std::byte{7};
+  const auto second = cache->allocate(3 << 20);
+  EXPECT_NE(second.get(), address);
+  first.reset();
+  EXPECT_NE(cache->allocate(7 << 20).get(), address);
+  const auto again = cache->allocate(3 << 20);
+  cache.reset();
+  ASSERT_EQ(again.get(), address);
+  EXPECT_EQ(*again, std::byte{7});
+}
+
 TEST(Pages, EvictionFreesAMappedFileAndChangesNoByte) {
   const std::string text(16 << 20, 'x');
   const std::string path = testing::TempDir() + "evicted-" + std::to_string(getpid());

@@ -281,6 +281,38 @@ TEST(Region, AffineLookupsPad) {
   }
 }
 
+TEST(Region, LookupsAddUpWhicheverAxesTheirIndicesFollow) {
+  const Sizes shape{5, 21};
+  const Sizes table{3, 3, 3};
+  for (uint32_t masks = 0; masks < 64; ++masks) {
+    Harness h;
+    ir::Region region{dims(shape)};
+    ir::Access access{
+        h.input(Int16, plus_positions(Numbers(27, 1))), {0, {0, 0}}, {}, ir::OutOfRange::Skip};
+    std::vector<std::pair<Broadcast, Numbers>> indices;
+    for (int k = 0; k < 3; ++k) {
+      const Broadcast place(shape, masks >> 2 * k & 3);
+      Numbers values = small_integers(place.size(), masks * 3 + k + 1);
+      for (double& value : values) value = value == -4 ? -1 : std::fmod(value + 4, 3);
+      region.code.push_back({place.in(h.input(Int64, values)), Int64});
+      access.lookups.push_back({k, 3, ir::dense_strides(dims(table))[k]});
+      indices.emplace_back(place, values);
+    }
+    Numbers expected;
+    for_each_index(shape, [&](const Sizes& i) {
+      Sizes at;
+      for (const auto& [place, values] : indices)
+        at.push_back(static_cast<int64_t>(values[place(i)]));
+      expected.push_back(std::ranges::min(at) < 0 ? 0
+                                                  : static_cast<double>(flat_index(table, at) + 1));
+    });
+    region.code.push_back({access, Int16});
+    region.stores = {{3, dense(h.output(Int16, std::ssize(expected)), shape)}};
+    add_region(h, region);
+    ASSERT_EQ(h.run()[0], expected) << masks;
+  }
+}
+
 TEST(Region, ScattersCombineRepeatedIndices) {
   for (const DType dtype : {Float32, Float16, Int64}) {
     for (const std::optional<Fn> combine : {std::optional<Fn>{}, std::optional{Fn::Add}}) {

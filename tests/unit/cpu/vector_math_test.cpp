@@ -89,6 +89,8 @@ TEST(VectorMath, RoundingAndSignsAreExact) {
 
 TEST(VectorMath, Exp) { expect_accurate(Fn::Exp, std::exp, 2); }
 TEST(VectorMath, Log) { expect_accurate(Fn::Log, std::log, 2); }
+TEST(VectorMath, Expm1) { expect_accurate(Fn::Expm1, std::expm1, 3); }
+TEST(VectorMath, Log1p) { expect_accurate(Fn::Log1p, std::log1p, 3); }
 TEST(VectorMath, Tanh) { expect_accurate(Fn::Tanh, std::tanh, 2); }
 TEST(VectorMath, Erf) { expect_accurate(Fn::Erf, std::erf, 2); }
 TEST(VectorMath, Sin) { expect_accurate(Fn::Sin, std::sin, 3); }
@@ -149,6 +151,25 @@ TEST(VectorMath, FoldsPassNanOnFromAnyPosition) {
       EXPECT_TRUE(std::isnan(through<float>(fold_loop(Fn::Min, DType::Float32), row)[0]));
     }
   });
+}
+
+template <class To>
+void expect_truncation_as_defined() {
+  for (const float x :
+       {-0.9F, 300.7F, -129.F, 0x1.fffffep30F, -0x1p31F, 0x1p31F, 1e19F, Limits::quiet_NaN()}) {
+    const std::vector<To> got =
+        through<To>(convert_loop(DType::Float32, dtype_of<To>()), std::vector<float>(20, x));
+    EXPECT_EQ(got, std::vector<To>(20, ir::convert<To>(x))) << x;
+  }
+}
+
+TEST(VectorMath, FloatsBecomeIntegersAsDefined) {
+  expect_truncation_as_defined<int8_t>();
+  expect_truncation_as_defined<uint8_t>();
+  expect_truncation_as_defined<int32_t>();
+  expect_truncation_as_defined<uint32_t>();
+  expect_truncation_as_defined<int64_t>();
+  expect_truncation_as_defined<uint64_t>();
 }
 
 void expect_conversions_as_defined(DType narrow) {
