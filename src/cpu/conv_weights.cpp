@@ -11,7 +11,7 @@ ConvWeights::ConvWeights(const ir::Conv& conv, const ir::Shape& weights, DType d
       depth(weights[2].constant()),
       columns(weights[depthwise ? 0 : 1].constant()),
       size(to_point(ir::evaluate(std::span(weights).subspan(3), {}), 1)),
-      kernel(depthwise ? depthwise_kernel() : product_kernel(register_type(dtype))),
+      kernel(depthwise ? depthwise_kernel() : product_kernel(register_type(dtype), depth, columns)),
       packing(kernel, checked_mul(checked_product(size), depth), columns) {
   if (depth == 0 || columns == 0 || matrices == 0) return;
   const size_t absent = kWindowAxes - conv.window.size();

@@ -99,7 +99,8 @@ class MatMulLaunch final : public Launch {
         : a(step.operands[0]),
           b(without_repeats(step.operands[1])),
           b_dtype(compilation.dtype_of(b)),
-          kernel(product_kernel(register_type(b_dtype))),
+          kernel(product_kernel(register_type(b_dtype), b.shape.end()[-2].upper_bound(),
+                                b.shape.back().upper_bound())),
           epilogue(step.region, compilation.buffers()) {
       const auto right = [&] { return RightOperand(kernel, b, b_dtype, {}); };
       packed = compilation.pack(

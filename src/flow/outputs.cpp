@@ -100,8 +100,8 @@ Tensor Outputs::destination(size_t index, DType dtype, const std::vector<int64_t
          subito::quoted(request.name), to_string(dtype), to_string(shape),
          to_string(request.into->dtype()), to_string(request.into->shape()));
   }
-  if (request.device.kind == DeviceKind::Cpu || dtype == DType::String) return {dtype, shape};
   if (request.device == frame_.device()) return frame_.allocate(dtype, shape);
+  if (request.device.kind == DeviceKind::Cpu || dtype == DType::String) return {dtype, shape};
   return cuda::allocate(dtype, shape, request.device.index);
 }
 

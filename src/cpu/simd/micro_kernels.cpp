@@ -186,6 +186,46 @@ struct Depthwise {
   }
 };
 
+/// A panel is a single column, and the vectors lie along the depth.
+struct Dot {
+  template <int kHeight>
+  static HWY_INLINE void panel(const Strip& strip, const Repeat& repeat, int64_t column) {
+    Sums<float, kHeight, 1> block;
+    block.clear();
+    float totals[kHeight] = {};
+    const auto* b = reinterpret_cast<const float*>(strip.b + column * strip.panel_pitch);
+    for (int64_t tap = 0; tap < strip.taps; ++tap, b += strip.depth) {
+      const float* a[kHeight];
+      for (int r = 0; r < kHeight; ++r)
+        a[r] = reinterpret_cast<const float*>(strip.a[tap][r] + repeat.a);
+      int64_t k = 0;
+      for (; k + kLanes <= strip.depth; k += kLanes) {
+#pragma GCC unroll 8
+        for (int r = 0; r < kHeight; ++r)
+          block.sums[r][0] = hn::MulAdd(load(a[r] + k), load(b + k), block.sums[r][0]);
+      }
+      for (int64_t i = 0; i < strip.depth % kLanes; ++i) {
+        for (int r = 0; r < kHeight; ++r) totals[r] += a[r][k + i] * b[k + i];
+      }
+    }
+#pragma GCC unroll 8
+    for (int r = 0; r < kHeight; ++r) {
+      float& c = reinterpret_cast<float*>(strip.c + repeat.c + r * strip.c_pitch)[column];
+      c = hn::GetLane(hn::SumOfLanes(Floats(), block.sums[r][0])) + totals[r] +
+          (strip.accumulate ? c : 0);
+    }
+  }
+
+  template <int kHeight>
+  static void run(const Strip& strip) {
+    Repeat repeat;
+    for (int64_t i = 0; i < strip.repeats; ++i, repeat.advance(strip, kHeight)) {
+      for (int64_t column = 0; column < strip.columns; ++column)
+        panel<kHeight>(strip, repeat, column);
+    }
+  }
+};
+
 /// Adds `kCount` rows of B, each scaled by its element of A, to C.
 template <int kCount>
 HWY_INLINE void add_rows(const float* a, Tile b, int64_t columns, float* c) {
@@ -220,12 +260,13 @@ HWY_INLINE void dot_columns(const float* a, Tile b, int64_t depth, float* c) {
 }
 
 template <class Family, int... kIndex>
-constexpr MicroKernel describe(std::integer_sequence<int, kIndex...>) {
-  return {4, sizeof...(kIndex), kPanel, {Family::template run<kIndex + 1>...}};
+constexpr MicroKernel describe(int64_t columns, std::integer_sequence<int, kIndex...>) {
+  return {4, sizeof...(kIndex), columns, {Family::template run<kIndex + 1>...}};
 }
 
-template <class Family, int kMostRows>
-constexpr MicroKernel kKernel = describe<Family>(std::make_integer_sequence<int, kMostRows>());
+template <class Family, int kMostRows, int64_t kColumns = kPanel>
+constexpr MicroKernel kKernel =
+    describe<Family>(kColumns, std::make_integer_sequence<int, kMostRows>());
 
 }  // namespace
 
@@ -245,6 +286,7 @@ void row_product(const float* a, const Tile& b, int64_t depth, int64_t columns, 
 const MicroKernel* float_product() { return &kKernel<Product<float>, kRows>; }
 // An integer product needs a register more, for the result of its multiplication.
 const MicroKernel* integer_product() { return &kKernel<Product<uint32_t>, 4>; }
+const MicroKernel* float_dot() { return &kKernel<Dot, 4, 1>; }
 const MicroKernel* float_depthwise() { return &kKernel<Depthwise, 4>; }
 
 }  // namespace subito::cpu::HWY_NAMESPACE
@@ -257,6 +299,7 @@ namespace {
 HWY_EXPORT(row_product);
 HWY_EXPORT(float_product);
 HWY_EXPORT(integer_product);
+HWY_EXPORT(float_dot);
 HWY_EXPORT(float_depthwise);
 
 constexpr int kPlainPanel = 4;
@@ -292,6 +335,11 @@ constexpr MicroKernel kPlain{
     sizeof(T), 3, kPlainPanel, {plain_product<T, 1>, plain_product<T, 2>, plain_product<T, 3>}};
 
 }  // namespace
+
+const MicroKernel& product_kernel(DType type, int64_t depth, int64_t columns) {
+  const bool is_narrow = type == DType::Float32 && columns <= 3 && depth >= 32;
+  return is_narrow ? *HWY_DYNAMIC_DISPATCH(float_dot)() : product_kernel(type);
+}
 
 const MicroKernel& product_kernel(DType type) {
   if (type == DType::Float32) return *HWY_DYNAMIC_DISPATCH(float_product)();

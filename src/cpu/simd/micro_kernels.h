@@ -47,6 +47,8 @@ struct MicroKernel {
 
 /// For float32, float64, and integers of 32 and 64 bits, which wrap.
 const MicroKernel& product_kernel(DType type);
+/// The same, or one for columns too few to fill a vector. `depth` is that of one tap.
+const MicroKernel& product_kernel(DType type, int64_t depth, int64_t columns);
 /// For float32 and a depth of 1: `c[r][n] = sum(a[t][r][n] * b[t][n])`.
 const MicroKernel& depthwise_kernel();
 

@@ -64,6 +64,14 @@ TEST(MatMul, SeveralBlocksAlongEachAxis) {
   check({.batch = 2, .m = 2, .k = 1100, .n = 70, .constant = false, .transposed = true});
 }
 
+TEST(MatMul, FewColumns) {
+  for (const int64_t n : {1, 2, 3}) {
+    check({.batch = 2, .m = 23, .k = 37, .n = n});
+    check({.batch = 2, .m = n, .k = 1030, .n = n, .constant = false});
+    check({.batch = 1, .m = 5, .k = 64, .n = n, .dtype = DType::Float16, .transposed = true});
+  }
+}
+
 TEST(MatMul, OtherTypes) {
   for (const DType dtype :
        {DType::Float16, DType::BFloat16, DType::Float64, DType::Int32, DType::Int64}) {
