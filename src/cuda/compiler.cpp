@@ -121,6 +121,8 @@ Compiler::Compiler(int arch, int driver_version, bool portable)
                           arch == 90 ? "a" : "")};
   // Leaves out the declarations of textures and the device runtime, which take time to parse.
   if (library_->major > 12 || library_->minor >= 4) options_.emplace_back("--minimal");
+  // From 12.9 NVRTC would keep a second copy of each kernel in the driver's cache.
+  if (library_->major > 12 || library_->minor >= 9) options_.emplace_back("--no-cache");
   identity_ = fmt::format("nvrtc {}.{} {} {}", library_->major, library_->minor,
                           join(options_, " "), device_files_fingerprint());
 }

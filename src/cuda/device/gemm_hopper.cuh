@@ -64,17 +64,21 @@ void feed_stages(const GemmProblem& p, const GemmTile<Config>& tile, const Stage
 
   const int first_round = min(p.stages, tile.k_tiles);
   if (p.b_is_constant) {
+#pragma unroll 1
     for (int k = 0; k < first_round; ++k) copy_b(k, k);
+#pragma unroll 1
     for (int k = first_round; tile.first_row == 0 && k < tile.k_tiles; ++k) {
       prefetch_box(p.b_map, (tile.first_k_tile + k) * kPerStage, tile.first_column, b_inner,
                    b_outer);
     }
   }
   await_inputs();
+#pragma unroll 1
   for (int k = 0; k < first_round; ++k) {
     if (!p.b_is_constant) copy_b(k, k);
     copy_a(k, k);
   }
+#pragma unroll 1
   for (int k = first_round, stage = 0, parity = 0; k < tile.k_tiles; ++k) {
     stages.used(stage).wait(parity);
     copy_b(k, stage);
@@ -114,6 +118,25 @@ void multiply_stages(float (&sums)[Blocks][Config::kColumns / 2], int k_tiles, i
   pin(sums);
 }
 
+/// Replaces some rows of this block's tile with their sum over the cluster, in the order of ranks.
+template <class Config>
+void add_splits(float* tile, int first_row, int end_row) {
+  constexpr int kPerRow = Config::kColumns / 4;
+#pragma unroll 1
+  for (int i = first_row * kPerRow + threadIdx.x; i < end_row * kPerRow; i += Config::kThreads) {
+    auto* const at = reinterpret_cast<float4*>(tile + i / kPerRow * (Config::kColumns + kTilePadding)) + i % kPerRow;
+    float4 parts[kMostSplits] = {};
+#pragma unroll
+    for (int rank = 0; rank < kMostSplits; ++rank) {
+      if (rank < gridDim.z) parts[rank] = *in_block(at, rank);
+    }
+    float4 sum = {};
+#pragma unroll
+    for (const float4& part : parts) sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+    *at = sum;
+  }
+}
+
 template <class Config, class Epilogue>
 void hopper_gemm(const GemmProblem& p, const Epilogue& epilogue) {
   constexpr int kThreads = Config::kThreads;
@@ -142,9 +165,10 @@ void hopper_gemm(const GemmProblem& p, const Epilogue& epilogue) {
   }
 
   using Writer = TileWriter<Config::kRows, Config::kColumns, kThreads, Epilogue>;
-  const int share = (Writer::kVectors + splits - 1) / splits;
-  Writer writer(epilogue, blockIdx.z * share,
-                min(Writer::kVectors, static_cast<int>(blockIdx.z + 1) * share));
+  const int share = (Config::kRows + splits - 1) / splits;
+  const int first_row = blockIdx.z * share;
+  const int end_row = min(Config::kRows, first_row + share);
+  Writer writer(epilogue, first_row * Writer::kPerRow, end_row * Writer::kPerRow);
   const auto locate = [&](int row, int column) {
     return tile.template place<Epilogue::kWidth>(p, row, column);
   };
@@ -170,18 +194,17 @@ void hopper_gemm(const GemmProblem& p, const Epilogue& epilogue) {
   }
   if (splits > 1) arrive_in_cluster();
   if (!kEarlyLoads) writer.prefetch(locate);
-  splits > 1 ? await_cluster() : sync_first<kThreads>();
-
-  writer.template write<float>(locate, [&](int row, int column, auto& values) {
-    const float* at = results + row * kPitch + column;
-    if (splits == 1) return sum_parts(values, 1, [&](int) { return at; });
-    sum_parts(values, splits, [&](int rank) { return in_block(at, rank); });
-  });
   if (splits > 1) {
-    // A block's shared memory must outlive the others' reads of it.
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
     await_cluster();
+    add_splits<Config>(results, first_row, end_row);
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
   }
+  sync_first<kThreads>();
+  writer.template write<float>(locate, [&](int row, int column, auto& values) {
+    sum_parts(values, 1, [&](int) { return results + row * kPitch + column; });
+  });
+  // A block's shared memory must outlive the others' reads of it.
+  if (splits > 1) await_cluster();
 }
 
 }  // namespace subito::cuda

@@ -29,6 +29,7 @@ struct alignas(64) TensorMap {
 /// The bytes of each row of A and B that one stage of a product holds.
 inline constexpr int kStageBytes = 128;
 inline constexpr int kMostStages = 16;
+inline constexpr int kMostSplits = 8;
 /// Floats after each row of a staged tile, so that rows start in different banks.
 inline constexpr int kTilePadding = 8;
 

@@ -7,7 +7,9 @@ namespace subito::cuda {
 
 template <class T>
 T* in_global(i64 address) {
-  return static_cast<T*>(__cvta_global_to_generic(address));
+  T* const pointer = reinterpret_cast<T*>(address);
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
 }
 
 template <class T>

@@ -142,6 +142,7 @@ void sum_parts(T (&values)[N], int parts, Locate address) {
   const Pack<T, N> first = load<N>(address(0));
 #pragma unroll
   for (int i = 0; i < N; ++i) values[i] = first[i];
+#pragma unroll 2
   for (int part = 1; part < parts; ++part) {
     const Pack<T, N> more = load<N>(address(part));
 #pragma unroll

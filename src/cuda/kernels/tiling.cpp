@@ -26,7 +26,6 @@ constexpr std::array kPlainTiles{Tile{64, 16, 256, 2, true}, Tile{64, 64, 256, 1
 constexpr int kBarrierBytes = 1024;
 /// What the system keeps of a multiprocessor's shared memory for each block.
 constexpr int kReservedBytes = 1024;
-constexpr int kMostSplits = 8;
 /// The largest tile that is split through global memory.
 constexpr int kSplitTileRows = 64;
 
