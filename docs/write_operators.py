@@ -39,7 +39,8 @@ CHOICES = """\
 | A linear or cubic Resize of integers | It rounds to even and saturates. |
 | MaxUnpool with `output_shape` | The indices count through that shape. |
 
-Complex tensors are not supported.
+Complex tensors are not supported. A Resize or Upsample whose `scales` change between requests is
+compiled again for each new value; `sizes` may change freely.
 
 ## Where Subito differs from ONNX Runtime 1.30
 

@@ -5,10 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import subito
+from models import make_model
 from one_node import Fixed, Node, assert_same, ints, normal, run
-from peer import assert_as_in_ort, variants
+from peer import OnnxRuntime, assert_as_in_ort, variants
 
 HALF = Fraction(1, 2)
 ROUNDINGS = {
@@ -145,6 +147,33 @@ def test_the_size_is_the_floor_of_a_float32_product(backend, scale):
     node = Node(backend, "Resize", normal(1), None, Fixed([scale], np.float32))
     for size in (7, 10, 41, 90, 99, 123, 1000):
         assert node(normal(size)).shape == (int(np.float32(size) * np.float32(scale)),)
+
+
+def test_scales_computed_from_sizes(backend):
+    nodes = [
+        helper.make_node("Shape", ["x"], ["shape"]),
+        helper.make_node("Shape", ["like"], ["wanted"]),
+        helper.make_node("Cast", ["shape"], ["from"], to=1),
+        helper.make_node("Cast", ["wanted"], ["to"], to=1),
+        helper.make_node("Div", ["to", "from"], ["scales"]),
+        helper.make_node("Upsample", ["x", "scales"], ["y"], mode="linear"),
+    ]
+    image = np.float32, [None, 3, None, None]
+    model = make_model(nodes, {"x": image, "like": image}, ["y"], opset=9)
+    ours, theirs = backend.session(model), OnnxRuntime.session(model)
+    for batch, height, width in [(1, 4, 5), (2, 7, 3), (1, 1, 9), (3, 12, 12)]:
+        feed = {"x": normal(batch, 3, height, width), "like": normal(batch, 3, 12, width + 8)}
+        assert_same(ours.run(None, feed), theirs.run(None, feed), 2e-5, 2e-5)
+
+
+def test_scales_fed_at_run_time(backend):
+    x = normal(4, 6)
+    node = Node(backend, "Resize", x, None, np.float32([1, 1]), mode="linear")
+    for texts in [("2", "1/2"), ("3/5", "7/10"), ("1", "1"), ("3/2", "11/5")]:
+        scales = [Fraction(text) for text in texts]
+        plan = {axis: (int(x.shape[axis] * scale), scale) for axis, scale in enumerate(scales)}
+        expected = resize(x, plan, [(0, 1)] * 2, mode="linear").astype(np.float32)
+        assert_same(node(x, np.array(scales, np.float32)), expected, 2e-5, 2e-5)
 
 
 def test_long_axes_keep_exact_positions(backend):

@@ -139,8 +139,7 @@ std::vector<ResizedAxis> sized_axes(NodeImporter& node, Value x) {
   return axes;
 }
 
-// The axes that change. Only the batch is worth a guard: exporters often write its size as a
-// number.
+// The axes that change. The batch and the channels seldom do, so they are worth a guard.
 std::vector<ResizedAxis> resized_axes(NodeImporter& node, Value x, Transform transform) {
   std::vector<ResizedAxis> axes = sized_axes(node, x);
   const auto count = std::ssize(axes);
@@ -148,7 +147,7 @@ std::vector<ResizedAxis> resized_axes(NodeImporter& node, Value x, Transform tra
   for (int64_t i = 0; i < count; ++i) {
     ResizedAxis& axis = axes[i];
     const auto& [p, q] = axis.scale;
-    bool same = axis.axis == 0 && x.rank() > 2 ? node.assume().equal(p, q) : p == q;
+    bool same = axis.axis < 2 && x.rank() > 2 ? node.assume().equal(p, q) : p == q;
     if (transform == Transform::Crop) {
       const Value roi = expect_shape(expect_float(node.input(1), "roi"), {2 * count}, "roi");
       axis.region = cast(slice(roi, 0, i, 2, count), DType::Float64);
