@@ -1,8 +1,8 @@
 // One team of threads folds each result, so a long fold with few results leaves a device idle. Such
-// a fold is cut into parts. The example's sizes decide, and the split is right for every size.
+// a fold is cut into parts. A symbolic length is taken to be long and a symbolic batch to be 1: a
+// needless split costs one launch, and a missed one has no bound.
 #include <algorithm>
-#include <bit>
-#include <cmath>
+#include <unordered_map>
 
 #include "base/dtype.h"
 #include "passes/passes.h"
@@ -20,8 +20,9 @@ constexpr double kEnoughTeams = 64;
 constexpr double kColumnsPerTeam = 16;
 /// Below this many elements for a team, the further steps cost more than they save.
 constexpr double kLongFold = 1 << 16;
-constexpr int64_t kFewestParts = 8;
-constexpr int64_t kMostParts = 256;
+/// With these, the overlap of the parts adds at most a quarter.
+constexpr int64_t kShortestPart = 512;
+constexpr int64_t kMostParts = 128;
 
 /// The parts of a value's last reduced axis, as two axes in its place.
 ///
@@ -29,13 +30,13 @@ constexpr int64_t kMostParts = 256;
 /// over, which only the last part counts.
 class Parts {
  public:
-  Parts(Value x, std::vector<int> axes, int64_t count)
+  Parts(Value x, std::vector<int> axes)
       : x_(x),
         axes_(std::move(axes)),
         axis_(axes_.back()),
-        count_(count),
-        pitch_(floor_div(x.dim(axis_), count)),
-        length_(x.dim(axis_) - pitch_ * (count - 1)) {
+        count_(max(min(floor_div(x.dim(axis_), kShortestPart), kMostParts), 1)),
+        pitch_(floor_div(x.dim(axis_), count_)),
+        length_(x.dim(axis_) - pitch_ * (count_ - 1)) {
     ++axes_.back();
   }
 
@@ -65,20 +66,20 @@ class Parts {
   Value counts(Value results) const {
     Dim others = 1;
     for (size_t i = 0; i + 1 < axes_.size(); ++i) others *= x_.dim(axes_[i]);
-    return cast(sizes(results.shape()) * others, results.dtype());
+    return cast(sizes(results.shape(), others), results.dtype());
   }
 
  private:
-  Value sizes(const Shape& shape) const {
+  Value sizes(const Shape& shape, const Dim& factor = 1) const {
     Graph& graph = x_.graph();
-    return select(iota(graph, shape, axis_) < count_ - 1, size_value(graph, pitch_),
-                  size_value(graph, length_));
+    return select(iota(graph, shape, axis_) < count_ - 1, size_value(graph, pitch_ * factor),
+                  size_value(graph, length_ * factor));
   }
 
   Value x_;
   std::vector<int> axes_;
   int axis_;
-  int64_t count_;
+  Dim count_;
   Dim pitch_;
   Dim length_;
 };
@@ -111,76 +112,66 @@ Value split_norm(Value value, Value x, const Parts& parts) {
   return x.graph().add(Pointwise{Fn::Mul, value.dtype()}, {x, broadcast_to(scale, x.shape())});
 }
 
-class Splitter {
- public:
-  explicit Splitter(const Graph& graph) : sizes_(graph.assumptions()) {
-    Schedule scratch;
-    const Layouts layouts(graph, scratch);
-    for (const Value value : graph.values()) {
-      const std::vector<int>* axes = folded_axes(value);
-      starved_.push_back(axes &&
-                         is_starved(value.operand(0), *axes, layouts.order(value.operand(0))));
+std::vector<int> folded_axes(Value value) {
+  if (const auto* op = value.as<Norm>()) return op->axes;
+  return value.as<Reduce>() ? value.as<Reduce>()->axes : std::vector<int>();
+}
+
+bool is_starved(Value x, const std::vector<int>& axes, const Order& order) {
+  double teams = 1;
+  double elements = 1;
+  double columns = 1;  // The kept elements that lie inside every reduced axis.
+  for (const int axis : order) {
+    const bool is_kept = std::ranges::count(axes, axis) == 0;
+    // The first axis of a matrix is as likely to be many rows.
+    if (is_kept && axis == 0 && x.rank() > 2 && !x.dim(0).is_constant()) continue;
+    const auto size = static_cast<double>(x.dim(axis).upper_bound());
+    elements *= size;
+    if (is_kept) {
+      teams *= size;
+      columns *= size;
+    } else if (size > 1) {
+      columns = 1;
     }
   }
+  teams /= std::clamp(columns, 1.0, kColumnsPerTeam);
+  return teams > 0 && teams < kEnoughTeams && elements >= teams * kLongFold;
+}
 
-  std::optional<Value> operator()(Value value) const {
-    if (!starved_[value.id()]) return std::nullopt;
-    Value x = value.operand(0);
-    std::vector<int> axes = *folded_axes(value);
-    if (part_count(x.dim(axes.back())) < kMostParts / 8) x = join_last_axes(x, axes);
-    const int64_t count = part_count(x.dim(axes.back()));
-    if (count < kFewestParts) return std::nullopt;
-    const Parts parts(x, std::move(axes), count);
-    return reshaped(value.as<Norm>() ? split_norm(value, x, parts) : split_reduce(value, parts),
-                    value.shape());
-  }
-
- private:
-  static const std::vector<int>* folded_axes(Value value) {
-    if (const auto* op = value.as<Norm>()) return &op->axes;
-    return value.as<Reduce>() ? &value.as<Reduce>()->axes : nullptr;
-  }
-
-  static Value join_last_axes(Value x, std::vector<int>& axes) {
-    const int last = axes.back();
-    if (axes.size() < 2 || axes[axes.size() - 2] != last - 1) return x;
-    Shape shape = x.shape();
+/// Joins the last reduced axes for as long as they are neighbours in memory too.
+Value join_last_axes(Value x, std::vector<int>& axes, const Order& order) {
+  Shape shape = x.shape();
+  for (int last = axes.back(); axes.size() > 1 && axes[axes.size() - 2] == last - 1; --last) {
+    if (std::ranges::find(order, last - 1) + 1 != std::ranges::find(order, last)) break;
     shape[last - 1] *= shape[last];
     shape.erase(shape.begin() + last);
     axes.pop_back();
-    return reshaped(x, shape);
   }
-
-  bool is_starved(Value x, const std::vector<int>& axes, const Order& order) const {
-    double teams = 1;
-    double elements = 1;
-    double columns = 1;  // The kept elements that lie inside every reduced axis.
-    for (const int axis : order) {
-      const auto size = static_cast<double>(sizes_.example(x.dim(axis)));
-      elements *= size;
-      if (std::ranges::count(axes, axis) == 0) {
-        teams *= size;
-        columns *= size;
-      } else if (size > 1) {
-        columns = 1;
-      }
-    }
-    teams /= std::clamp(columns, 1.0, kColumnsPerTeam);
-    return !axes.empty() && teams > 0 && teams < kEnoughTeams && elements >= teams * kLongFold;
-  }
-
-  /// Few enough that the overlap adds at most an eighth.
-  int64_t part_count(const Dim& length) const {
-    const auto most = static_cast<uint64_t>(std::sqrt(sizes_.example(length) / 8));
-    return std::min(static_cast<int64_t>(std::bit_floor(most)), kMostParts);
-  }
-
-  const Assumptions& sizes_;
-  std::vector<bool> starved_;
-};
+  return reshaped(x, shape);
+}
 
 }  // namespace
 
-void split_reductions(Graph& graph) { graph.rewrite(Splitter(graph)); }
+void split_reductions(Graph& graph) {
+  Schedule scratch;
+  const Layouts layouts(graph, scratch);
+  std::unordered_map<Value, Order> starved;  // With the order of their operand's axes.
+  for (const Value value : graph.values()) {
+    const std::vector<int> axes = folded_axes(value);
+    if (axes.empty()) continue;
+    const Order& order = layouts.order(value.operand(0));
+    if (is_starved(value.operand(0), axes, order)) starved.emplace(value, order);
+  }
+  graph.rewrite([&](Value value) -> std::optional<Value> {
+    const auto found = starved.find(value);
+    if (found == starved.end()) return std::nullopt;
+    std::vector<int> axes = folded_axes(value);
+    const Value x = join_last_axes(value.operand(0), axes, found->second);
+    if (x.dim(axes.back()).upper_bound() < 2 * kShortestPart) return std::nullopt;
+    const Parts parts(x, std::move(axes));
+    return reshaped(value.as<Norm>() ? split_norm(value, x, parts) : split_reduce(value, parts),
+                    value.shape());
+  });
+}
 
 }  // namespace subito::passes

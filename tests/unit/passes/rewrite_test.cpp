@@ -170,8 +170,8 @@ TEST(Norms, AreRecognisedFromTheirDefinitions) {
   };
   EXPECT_THAT(layer_norm(1), HasSubstr("norm{1}(%0)"));
   EXPECT_THAT(layer_norm(0), HasSubstr("norm{1 rms}"));
-  EXPECT_THAT(check_function([](Value x) { return x * (1 / sqrt(mean(x * x, {0}) + 1e-5)); }).graph,
-              HasSubstr("norm{0 rms}(%0)"));
+  EXPECT_THAT(check_function([](Value x) { return x * (1 / sqrt(mean(x * x, {1}) + 1e-5)); }).graph,
+              HasSubstr("norm{1 rms}(%0)"));
 }
 
 TEST(Norms, NearMissesAreLeftAlone) {
@@ -190,8 +190,8 @@ TEST(Norms, NearMissesAreLeftAlone) {
 
 TEST(Norms, AFlattenedGroupNormStaysChannelsLast) {
   const Compiled compiled = check([](Net& net) {
-    const Value x = net.conv(net.input({2, 1, net.symbol(3), 5}), 6);
-    const Value y = normalize(reshape(x, {2, 2, x.dim(2) * 15}), {2}, 1e-5);
+    const Value x = net.conv(net.input({net.symbol(2), 1, 3, 5}), 6);
+    const Value y = normalize(reshape(x, {x.dim(0), 2, 45}), {2}, 1e-5);
     const Value z = reshape(y * net.per_channel(y) + net.per_channel(y), x.shape());
     return Values{net.conv(relu(z * net.per_channel(z)), 1)};
   });
@@ -214,13 +214,23 @@ TEST(Halves, ARotaryEmbeddingIsOneStep) {
 TEST(SplitReductions, ALongOneWithFewResultsTakesTwoStages) {
   const auto steps = [](int64_t rows, int64_t length) {
     return check([=](Net& net) {
-             const Value x = net.input({rows, net.symbol(length)});
-             return Values{sum(abs(x), {1}), reduce(Fn::Min, x, {1}), reduce(Fn::Max, x, {1})};
+             const Value x = net.input({net.symbol(1), rows, length});
+             return Values{sum(abs(x), {2}), reduce(Fn::Min, x, {2}), reduce(Fn::Max, x, {2})};
            })
         .steps();
   };
   EXPECT_EQ(steps(2, 70001), "fold fold");
   EXPECT_EQ(steps(2, 1000), "fold");
+}
+
+TEST(SplitReductions, HoldsForEverySymbolicLength) {
+  for (const int64_t length : {0, 1, 510, 1022, 2047}) {
+    const Compiled compiled = check([=](Net& net) {
+      const Value x = net.input({2, net.symbol(length)});
+      return Values{sum(abs(x), {1}), reduce(Fn::Max, x, {1}), normalize(x, {1}, 1e-5)};
+    });
+    EXPECT_EQ(compiled.steps(), "fold fold map");
+  }
 }
 
 TEST(SplitReductions, ANormCombinesItsPartsStatistics) {

@@ -16,7 +16,7 @@ Value max_pool(Value x) {
 }
 
 Values residual_block(Net& net) {
-  const Value x = relu(net.conv(net.input({net.symbol(2), 3, 5, net.symbol(4)}), 8));
+  const Value x = relu(net.conv(net.input({net.symbol(2), 3, 5, 4}), 8));
   const Value y = net.conv(relu(net.conv(x, 8)), 8);
   return {net.linear(reshape(mean(relu(y + net.per_channel(y) + x), {2, 3}), {x.dim(0), 8}), 4)};
 }
@@ -37,7 +37,7 @@ region over [3*s0]
 
 TEST(Schedule, EachLevelFusesMore) {
   EXPECT_EQ(check(residual_block, {.level = Optimization::None}).steps(),
-            "map conv map conv map conv map map map fold map map matmul map");
+            "map conv map conv map conv map map map fold map matmul map");
   EXPECT_EQ(check(residual_block, {.level = Optimization::Basic}).steps(),
             "map conv map conv map conv fold matmul map");
   EXPECT_EQ(check(residual_block).steps(), "map conv conv conv fold matmul");
@@ -45,7 +45,7 @@ TEST(Schedule, EachLevelFusesMore) {
 
 TEST(Schedule, GlobalPoolingKeepsChannelsLast) {
   const Region region = check(residual_block).schedule.steps.at(4).region;
-  EXPECT_EQ(to_string(region.shape), "[s0,5*s1,8]");
+  EXPECT_EQ(to_string(region.shape), "[s0,20,8]");
   EXPECT_EQ(region.reduced, 0b010);
 }
 
@@ -112,7 +112,7 @@ TEST(Schedule, UnrelatedRegionsOfOneShapeShareAStep) {
 
 TEST(Schedule, CheapWorkOnBroadcastsIsRepeated) {
   const Compiled compiled = check([](Net& net) {
-    const Value x = net.input({net.symbol(3), 2});
+    const Value x = net.input({3, 2});
     return Values{net.linear(x, 5) * (reduce(Fn::Max, x, {0, 1}) * net.weights({5}))};
   });
   EXPECT_EQ(compiled.steps(), "fold matmul");
