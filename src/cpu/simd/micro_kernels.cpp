@@ -41,7 +41,7 @@ struct Sums {
   using V = hn::Vec<Tag>;
   V sums[kHeight][kWidth];
 
-  HWY_INLINE void clear() {
+  HWY_INLINE Sums() {
 #pragma GCC unroll 16
     for (int i = 0; i < kHeight * kWidth; ++i) sums[i / kWidth][i % kWidth] = hn::Zero(Tag());
   }
@@ -102,8 +102,6 @@ struct Product {
     constexpr bool kTwoSets = kHeight * kWidth <= 6;
     Sums<T, kHeight, kWidth> even;
     Sums<T, kHeight, kWidth> odd;
-    even.clear();
-    odd.clear();
 
     const T* b = reinterpret_cast<const T*>(strip.b + panel_offset);
     const std::byte* ahead = strip.prefetch + repeat.prefetch + panel_offset;
@@ -151,7 +149,6 @@ struct Depthwise {
   static HWY_INLINE void panel(const Strip& strip, const Repeat& repeat, int64_t column,
                                int64_t count) {
     Sums<float, kHeight, kWidth> block;
-    block.clear();
     const float* b = reinterpret_cast<const float*>(strip.b + column / kPanel * strip.panel_pitch) +
                      column % kPanel;
     for (int64_t tap = 0; tap < strip.taps; ++tap, b += kPanel) {
@@ -191,7 +188,6 @@ struct Dot {
   template <int kHeight>
   static HWY_INLINE void panel(const Strip& strip, const Repeat& repeat, int64_t column) {
     Sums<float, kHeight, 1> block;
-    block.clear();
     float totals[kHeight] = {};
     const auto* b = reinterpret_cast<const float*>(strip.b + column * strip.panel_pitch);
     for (int64_t tap = 0; tap < strip.taps; ++tap, b += strip.depth) {
