@@ -109,6 +109,19 @@ void sort_nodes(std::vector<Node>& nodes) {
   nodes = std::move(sorted);
 }
 
+/// PyTorch exports a NonZero for every use of a mask as an index, and each would cost a wait for
+/// its count. A repeat becomes an Identity of the first, whose output `firsts` holds by mask.
+void share_non_zero(Node& node, std::unordered_map<Slot, Slot>& firsts) {
+  if (!node.is("NonZero") || node.inputs.size() != 1 || node.outputs.size() != 1 ||
+      node.outputs[0] == kOmitted) {
+    return;
+  }
+  if (const auto [first, is_new] = firsts.emplace(node.inputs[0], node.outputs[0]); !is_new) {
+    node.op_type = "Identity";
+    node.inputs = {first->second};
+  }
+}
+
 class Resolver {
  public:
   explicit Resolver(const ModelProto& proto) : proto_(proto) {
@@ -275,8 +288,10 @@ class Resolver {
     const auto rename = [&](Slot& slot) {
       if (const auto found = aliases_.find(slot); found != aliases_.end()) slot = found->second;
     };
+    std::unordered_map<Slot, Slot> non_zeros;
     for (Node& node : graph.nodes) {
       std::ranges::for_each(node.inputs, rename);
+      share_non_zero(node, non_zeros);
       for (auto& [name, subgraph] : node.subgraphs) drop_identities(subgraph);
       if (!node.is("Identity")) continue;
       if (node.inputs.size() != 1 || node.inputs[0] == kOmitted || node.outputs.size() != 1) {

@@ -245,6 +245,14 @@ def test_a_size_that_depends_on_data(backend):
     assert builds(session) == (3, 0)
 
 
+def test_a_mask_that_is_used_twice_is_counted_once(backend):
+    session = backend.session(
+        parse("g (bool[n] m) => (int64[] y) { a = NonZero(m)  b = NonZero(m)  y = Add(a, b) }")
+    )
+    assert_runs(session, {"m": np.array([False, True, True])}, ints([[2, 4]]))
+    assert builds(session) == (2, 0)
+
+
 def test_a_model_that_the_made_up_sizes_do_not_fit_waits_for_a_request(backend):
     model = parse("g (float[n] x) => (float[] y) <int64[2] s = {7, -1}> { y = Reshape(x, s) }")
     session = backend.session(model)
