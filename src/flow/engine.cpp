@@ -141,7 +141,8 @@ void Engine::prepare() {
   PlanKey key;
   for (const onnx::Port& output : model_.graph.outputs) key.first.push_back(output.slot);
   const std::shared_ptr<const Plan> plan = plan_for(std::move(key));
-  const bool sizes_are_open = std::ranges::any_of(model_.graph.inputs, has_open_sizes);
+  const bool requests_differ =
+      !model_.overridable.empty() || std::ranges::any_of(model_.graph.inputs, has_open_sizes);
   std::vector<Error> errors;
   bool took_branch = false;
   for (const int64_t size : kMadeUpSizes) {
@@ -154,7 +155,7 @@ void Engine::prepare() {
       return;
     } catch (const Error& error) {
       const ErrorCode code = error.code();
-      if (!sizes_are_open || code == ErrorCode::DeviceFailure) throw;
+      if (!requests_differ || code == ErrorCode::DeviceFailure) throw;
       if (code != ErrorCode::InvalidArgument) errors.push_back(error);
     }
   }

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "onnx/limits.h"
 #include "onnx/proto.h"
 
@@ -148,7 +149,7 @@ class Resolver {
     grow();
     const auto slot = static_cast<Slot>(model_.names.size());
     if (!scope.slots.emplace(name, slot).second) {
-      fail(ErrorCode::InvalidModel, "the value \"{}\" is defined twice", name);
+      fail(ErrorCode::InvalidModel, "the value {} is defined twice", subito::quoted(name));
     }
     model_.names.emplace_back(name);
     return slot;
@@ -175,7 +176,8 @@ class Resolver {
     for (const Port& output : proto.outputs) {
       const Slot slot = scope.find(output.info.name).value_or(kOmitted);
       if (slot == kOmitted) {
-        fail(ErrorCode::InvalidModel, "nothing computes the output \"{}\"", output.info.name);
+        fail(ErrorCode::InvalidModel, "nothing computes the output {}",
+             subito::quoted(output.info.name));
       }
       graph.outputs.emplace_back(output).slot = slot;
     }
@@ -220,7 +222,7 @@ class Resolver {
       if (name.empty()) return kOmitted;
       if (const std::optional<Slot> slot = scope.find(name)) return *slot;
       throw blame(node, Error(ErrorCode::InvalidModel,
-                              fmt::format("nothing computes its input \"{}\"", name)));
+                              "nothing computes its input " + subito::quoted(name)));
     };
     for (const std::string_view name : proto.inputs) node.inputs.push_back(slot_of(name));
     for (const std::string_view name : proto.outputs) node.outputs.push_back(slot_of(name));

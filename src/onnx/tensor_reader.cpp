@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
+#include "base/text.h"
 #include "onnx/limits.h"
 #include "onnx/message.h"
 
@@ -87,7 +88,8 @@ size_t parse_size(std::string_view text) {
   size_t size = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
   if (error != std::errc() || end != text.data() + text.size()) {
-    fail(ErrorCode::InvalidModel, "\"{}\" is not an offset or length of external data", text);
+    fail(ErrorCode::InvalidModel, "{} is not an offset or length of external data",
+         subito::quoted(text));
   }
   return size;
 }
@@ -143,7 +145,7 @@ NamedTensor named(std::string_view name, Decode decode) {
     return {name, decode()};
   } catch (const Error& error) {
     const bool overflow = error.code() == ErrorCode::InvalidArgument;
-    fail(overflow ? ErrorCode::InvalidModel : error.code(), "tensor \"{}\": {}", name,
+    fail(overflow ? ErrorCode::InvalidModel : error.code(), "tensor {}: {}", subito::quoted(name),
          error.what());
   }
 }
@@ -261,7 +263,7 @@ SharedBytes TensorReader::external_bytes(const Fields& fields, size_t size) {
     fail(ErrorCode::InvalidFile,
          "it takes {} bytes at offset {} of its data file {}, which has only {}: that file is cut "
          "off or belongs to another model",
-         size, offset, entry("location"), file.view.size());
+         size, offset, subito::quoted(entry("location")), file.view.size());
   }
   return {file.view.substr(offset, size), owner_ ? file.owner : nullptr};
 }
@@ -276,14 +278,14 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
       relative.has_root_path() ||
       std::find(relative.begin(), relative.end(), "..") != relative.end()) {
     fail(ErrorCode::InvalidModel,
-         "its data file \"{}\" must be a relative path inside the model's folder, without \"..\"",
-         location);
+         "its data file {} must be a relative path inside the model's folder, without \"..\"",
+         subito::quoted(location));
   }
   if (data_directory_.empty()) {
     fail(ErrorCode::NoSuchFile,
          "its data is in the external file {}, and a model given as bytes has no folder. Load the "
          "model by its path",
-         location);
+         subito::quoted(location));
   }
   SharedBytes file;
   try {
@@ -294,7 +296,8 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
   }
   if (file.view.starts_with("version https://git-lfs")) {
     fail(ErrorCode::InvalidFile,
-         "its data file {} is a Git LFS pointer. Fetch the real file with: git lfs pull", location);
+         "its data file {} is a Git LFS pointer. Fetch the real file with: git lfs pull",
+         subito::quoted(location));
   }
   return data_files_[location] = std::move(file);
 }

@@ -173,6 +173,28 @@ def test_weights_over_2_gb_are_mapped(cpu, tmp_path):
     assert_runs(session, {"i": ints([rows - 1, 7])}, np.stack([last, 0 * last]))
 
 
+def field_header(number, length):
+    """The start of a protobuf field that holds `length` bytes."""
+    groups = [length >> shift & 0x7F for shift in range(0, length.bit_length(), 7)]
+    return bytes([number << 3 | 2, *(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
+def test_a_single_file_over_4_gb(cpu, tmp_path):
+    """Protobuf's own writers stop at 2 GB, so the fields around the weights are written here."""
+    rows, last = 2**21 + 2, floats(512)
+    model = make_model(helper.make_node("Gather", ["table", "i"], ["y"]), {"i": ints([0])}, ["y"])
+    table = TensorProto(name="table", data_type=TensorProto.FLOAT, dims=[rows, 512])
+    size = rows * last.nbytes
+    start = table.SerializeToString() + field_header(9, size)
+    start = model.graph.SerializeToString() + field_header(5, len(start) + size) + start
+    model.ClearField("graph")
+    with (tmp_path / "model.onnx").open("wb") as file:
+        file.write(model.SerializeToString() + field_header(7, len(start) + size) + start)
+        file.seek(size - last.nbytes, io.SEEK_CUR)
+        file.write(last.tobytes())
+    assert_runs(cpu.session(tmp_path / "model.onnx"), {"i": ints([-1])}, last[None])
+
+
 def zip_archive():
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
@@ -311,6 +333,17 @@ def test_a_function_that_calls_itself(cpu):
     model = parse("""g (float x) => (float y) { y = local.F(x) }
         <domain: "local", opset_import: ["local": 1]> F (x) => (y) { y = local.F(x) }""")
     with pytest.raises(errors.NotImplemented, match="calls itself"):
+        cpu.session(model)
+
+
+def test_functions_that_double_at_every_level(cpu):
+    header = '<domain: "local", opset_import: ["local": 1]>'
+    functions = [
+        f"{header} F{i} (x) => (y) {{ t = local.F{i + 1}(x)  y = local.F{i + 1}(t) }}"
+        for i in range(40)
+    ]
+    model = parse("g (float x) => (float y) { y = local.F0(x) }" + "".join(functions))
+    with pytest.raises(errors.NotImplemented, match="over 4000000 nodes"):
         cpu.session(model)
 
 

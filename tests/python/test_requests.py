@@ -122,6 +122,11 @@ def test_initializers_that_a_request_overrides(backend):
     assert builds(session) == (3, 0)
 
 
+def test_a_default_that_only_an_override_makes_valid(backend):
+    session = backend.session(parse(WITH_DEFAULTS.replace("{2, 2}", "{3, 3}")))
+    assert_runs(session, {"x": floats(4), "shape": ints([1, 4])}, 9 * floats(1, 4))
+
+
 def test_initializers_of_ir_version_3_are_constants(cpu):
     session = cpu.session(parse(WITH_DEFAULTS, opset=8, ir_version=3))
     assert [given.name for given in session.get_inputs()] == ["x"]
