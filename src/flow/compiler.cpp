@@ -1,7 +1,7 @@
 #include "flow/compiler.h"
 
 #include "cpu/backend.h"
-#include "flow/subgraph.h"
+#include "ir/subgraph.h"
 #include "passes/pipeline.h"
 
 namespace subito::flow {
@@ -39,7 +39,7 @@ std::vector<Tensor> Compiler::evaluate(ir::Graph& graph, std::span<const Tensor>
 Tensor Compiler::evaluate(ir::Value constant) {
   if (const auto* ready = constant.as<ir::Constant>()) return ready->tensor;
   ir::Graph graph;
-  extract({&constant, 1}, graph);
+  ir::extract({&constant, 1}, graph);
   return evaluate(graph)[0];
 }
 

@@ -95,17 +95,18 @@ bool Oracle::should_wait(std::span<const ir::Value> involved, const Asker& asker
 
 Tensor Oracle::specialize(ir::Value value, const Asker& asker) {
   if (const std::optional<Tensor> tensor = if_constant(value)) return *tensor;
-  const std::vector<ir::Value> involved = ancestors({&value, 1});
+  const std::vector<ir::Value> involved = ir::ancestors({&value, 1});
   if (should_wait(involved, asker)) throw NeedsRun{};
   ir::Assumptions& assume = value.graph().assumptions();
   for (const ir::Value step : involved) {
-    for (const Dim& dim : mentioned_dims(step)) assume.fix(dim);
+    for (const Dim& dim : ir::mentioned_dims(step)) assume.fix(dim);
   }
   if (value.as<ir::Input>() != nullptr) return binder_.pin(value);
   ir::Graph graph;
   graph.assumptions() = assume;
   std::vector<Tensor> inputs;
-  for (const ir::Value input : extract({&value, 1}, graph)) inputs.push_back(binder_.pin(input));
+  for (const ir::Value input : ir::extract({&value, 1}, graph))
+    inputs.push_back(binder_.pin(input));
   return compiler_.evaluate(graph, inputs)[0];
 }
 

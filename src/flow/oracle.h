@@ -43,7 +43,7 @@ class Oracle {
 
   Compiler& compiler_;
   Binder& binder_;
-  Constness constness_;
+  ir::Constness constness_;
   SizeEvaluator sizes_;
   std::unordered_map<ir::Value, Tensor> constants_;
 };

@@ -5,6 +5,7 @@
 
 #include "flow/importer.h"
 #include "flow/string_table.h"
+#include "ir/subgraph.h"
 
 namespace subito::flow {
 namespace {
@@ -48,7 +49,7 @@ class Tracer {
     // A copy leaves out the inputs that gave only their sizes, so those are never uploaded.
     ir::Graph graph;
     graph.assumptions() = graph_.assumptions();
-    for (const ir::Value input : extract(computed, graph)) {
+    for (const ir::Value input : ir::extract(computed, graph)) {
       variant->feeds.push_back(binder_.feed(input));
     }
     if (!computed.empty()) variant->program = compiler_.compile(graph);

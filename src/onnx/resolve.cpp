@@ -139,14 +139,41 @@ class Resolver {
   }
 
  private:
-  void grow() {
-    if (++size_ <= kMaxGraphSize) return;
+  const FunctionProto* callee(const NodeProto& node) const {
+    const auto found = functions_.find({node.domain, node.op_type, node.overload});
+    return found != functions_.end() ? found->second : nullptr;
+  }
+
+  /// How many nodes inlining will visit at least. It lets a model whose functions multiply be
+  /// refused before they have filled the memory.
+  size_t count_nodes(const std::vector<NodeProto>& nodes, int depth) {
+    check_depth(depth);
+    if (const auto known = node_counts_.find(&nodes); known != node_counts_.end())
+      return known->second;
+    size_t count = nodes.size();
+    for (const NodeProto& node : nodes) {
+      if (const FunctionProto* function = callee(node))
+        count += count_nodes(function->nodes, depth + 1);
+      check_size(count);
+    }
+    return node_counts_[&nodes] = count;
+  }
+
+  static void check_depth(int depth) {
+    if (depth <= kMaxNesting) return;
+    fail(ErrorCode::NotImplemented,
+         "functions and subgraphs are nested more than {} deep, or a function calls itself",
+         kMaxNesting);
+  }
+
+  static void check_size(size_t size) {
+    if (size <= kMaxGraphSize) return;
     fail(ErrorCode::NotImplemented,
          "with its functions inlined, the model has over {} nodes and values", kMaxGraphSize);
   }
 
   Slot define(Scope& scope, std::string_view name) {
-    grow();
+    check_size(++size_);
     const auto slot = static_cast<Slot>(model_.names.size());
     if (!scope.slots.emplace(name, slot).second) {
       fail(ErrorCode::InvalidModel, "the value {} is defined twice", subito::quoted(name));
@@ -187,23 +214,18 @@ class Resolver {
   }
 
   void add_nodes(const std::vector<NodeProto>& nodes, Scope& scope, Graph& graph, int depth) {
-    if (depth > kMaxNesting) {
-      fail(ErrorCode::NotImplemented,
-           "functions and subgraphs are nested more than {} deep, or a function calls itself",
-           kMaxNesting);
-    }
+    check_size(size_ + count_nodes(nodes, depth));
     for (const NodeProto& node : nodes) {
       for (const std::string_view output : node.outputs) {
         if (!output.empty()) define(scope, output);
       }
     }
     for (const NodeProto& proto : nodes) {
-      grow();
+      check_size(++size_);
       Node node = connect(proto, scope);
       const Arguments arguments = arguments_of(proto, scope);
-      const auto function = functions_.find({proto.domain, proto.op_type, proto.overload});
-      if (function != functions_.end()) {
-        inline_call(node, *function->second, arguments, graph, depth + 1);
+      if (const FunctionProto* function = callee(proto)) {
+        inline_call(node, *function, arguments, graph, depth + 1);
       } else {
         add_node(std::move(node), arguments, graph, depth);
       }
@@ -310,6 +332,7 @@ class Resolver {
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const FunctionProto*>
       functions_;
   std::unordered_map<Slot, Slot> aliases_;
+  std::unordered_map<const std::vector<NodeProto>*, size_t> node_counts_;
   size_t size_ = 0;
   Model model_;
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/overloaded.h"
+#include "ir/subgraph.h"
 
 namespace subito::passes {
 
@@ -15,32 +15,6 @@ constexpr int64_t kNotConstant = -1;
 // sub-byte weights or to pad channels.
 constexpr double kAlwaysSmallEnough = 1 << 20;
 constexpr double kMostGrowth = 8;
-
-bool are_constant(const std::vector<Dim>& dims) {
-  return std::ranges::all_of(dims, &Dim::is_constant);
-}
-
-bool are_constant(const std::vector<WindowAxis>& window) {
-  return std::ranges::all_of(window, [](const WindowAxis& axis) {
-    return axis.pad_before.is_constant() && axis.pad_after.is_constant();
-  });
-}
-
-bool is_free_of_symbols(Value value) {
-  const auto has_constant_step = [](const View::Axis& axis) { return axis.step.is_constant(); };
-  const Overloaded attributes_are_constant{
-      [](const Input&) { return false; },
-      [](const Index& op) { return op.start.is_constant() && are_constant(op.steps); },
-      [&](const View& op) {
-        return are_constant(op.starts) && std::ranges::all_of(op.axes, has_constant_step);
-      },
-      [](const Pad& op) { return are_constant(op.before); },
-      [](const Conv& op) { return are_constant(op.window); },
-      [](const Pool& op) { return are_constant(op.window); },
-      [](const Attention& op) { return op.causal_offset.value_or(0).is_constant(); },
-      [](const auto&) { return true; }};
-  return are_constant(value.shape()) && std::visit(attributes_are_constant, value.op());
-}
 
 }  // namespace
 
@@ -66,7 +40,9 @@ int64_t ConstantValues::weigh(Value value) const {
     if (weights_[operand.id()] == kNotConstant) return kNotConstant;
     weight += static_cast<double>(weights_[operand.id()]);
   }
-  if (!is_free_of_symbols(value)) return kNotConstant;
+  if (value.as<Input>() || !std::ranges::all_of(mentioned_dims(value), &Dim::is_constant)) {
+    return kNotConstant;
+  }
   double elements = 1;
   for (const Dim& size : value.shape()) elements *= static_cast<double>(size.constant());
   const double limit = std::min(std::max(kAlwaysSmallEnough, kMostGrowth * weight),

@@ -1,3 +1,4 @@
+#include "ir/subgraph.h"
 #include "passes/constant_values.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -59,33 +60,16 @@ std::vector<bool> choose_targets(const Graph& graph, ConstantValues& constants) 
   return targets;
 }
 
-/// Copies the targets and what they are made from into `copy`, as its outputs.
-void extract(const Graph& graph, const std::vector<bool>& targets, Graph& copy) {
-  const std::vector<Value>& values = graph.values();
-  std::vector<bool> needed = targets;
-  for (auto value = values.rbegin(); value != values.rend(); ++value) {
-    if (!needed[value->id()]) continue;
-    for (const Value operand : value->operands()) needed[operand.id()] = true;
-  }
-  std::vector<Value> copies(values.size());
-  for (const Value value : values) {
-    if (!needed[value.id()]) continue;
-    std::vector<Value> operands;
-    for (const Value operand : value.operands()) operands.push_back(copies[operand.id()]);
-    copy.set_origin(value.origin());
-    copies[value.id()] = copy.add(value.op(), std::move(operands));
-    if (targets[value.id()]) copy.add_output(copies[value.id()]);
-  }
-}
-
 }  // namespace
 
 void fold_constants(Graph& graph, const Evaluator& evaluate, int64_t most_elements) {
   ConstantValues constants(graph, most_elements);
   const std::vector<bool> targets = choose_targets(graph, constants);
+  std::vector<Value> folded = graph.values();
+  std::erase_if(folded, [&](Value value) { return !targets[value.id()]; });
+  if (folded.empty()) return;
   Graph work;
-  extract(graph, targets, work);
-  if (work.outputs().empty()) return;
+  extract(folded, work);
   std::vector<Tensor> results = evaluate(work);
   auto next = results.begin();
   graph.rewrite([&](Value value) -> std::optional<Value> {

@@ -6,24 +6,24 @@
 
 #include "ir/graph.h"
 
-namespace subito::flow {
+namespace subito::ir {
 
 /// The values and all that they depend on, each after its operands.
-std::vector<ir::Value> ancestors(std::span<const ir::Value> values);
+std::vector<Value> ancestors(std::span<const Value> values);
 
 /// Copies what `outputs` depend on into an empty graph. Returns the originals of its inputs.
-std::vector<ir::Value> extract(std::span<const ir::Value> outputs, ir::Graph& into);
+std::vector<Value> extract(std::span<const Value> outputs, Graph& into);
 
 /// The sizes and positions that the value's op and shape mention.
-std::vector<ir::Dim> mentioned_dims(ir::Value value);
+std::vector<Dim> mentioned_dims(Value value);
 
 /// Tells which values of a growing graph depend on no input and no symbol.
 class Constness {
  public:
-  bool is_constant(ir::Value value);
+  bool is_constant(Value value);
 
  private:
   std::vector<bool> known_;
 };
 
-}  // namespace subito::flow
+}  // namespace subito::ir
