@@ -116,12 +116,14 @@ std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbol
     if (stopwatch && step == problem.first_step && is_open(*problem_of[step])) {
       const auto times = race(*stopwatch, problem, stop);
       if (dumps) report(program.kernel(step), symbols, problem, times);
-      const auto winner = std::ranges::find_if(times, [&](const auto& entry) {
-        const bool right = entry.second == 0 || stopwatch->agree(step, problem.candidates[0],
-                                                                 problem.candidates[entry.second]);
-        if (!right) ++budget.counters().candidates_rejected;
-        return right;
-      });
+      const auto is_right = [&](const auto& entry) {
+        return entry.second == 0 ||
+               stopwatch->agree(step, problem.candidates[0], problem.candidates[entry.second]);
+      };
+      const auto winner = std::ranges::find_if(times, is_right);
+      budget.counters().candidates_rejected +=
+          dumps ? std::ssize(times) - std::ranges::count_if(times, is_right)
+                : winner - times.begin();
       problem.candidates = {Selection(problem.candidates[winner->second])};
       cache.write(key, to_text(problem.candidates[0].choice));
     }

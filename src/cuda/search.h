@@ -5,7 +5,8 @@
 namespace subito::cuda {
 
 /// The fastest selection for each step, from `cache` or by timing its candidates. A winner must
-/// give the generic kernel's results. With SUBITO_DUMP=tuning, every timing goes to standard error.
+/// give the generic kernel's results. With SUBITO_DUMP=tuning, every candidate is timed and
+/// checked, and the times go to standard error.
 std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbols,
                                       const Budget& budget, Modules& modules, DiskCache& cache,
                                       const TuningProgress& progress, const std::stop_token& stop);

@@ -124,7 +124,9 @@ void add_splits(float* tile, int first_row, int end_row) {
   constexpr int kPerRow = Config::kColumns / 4;
 #pragma unroll 1
   for (int i = first_row * kPerRow + threadIdx.x; i < end_row * kPerRow; i += Config::kThreads) {
-    auto* const at = reinterpret_cast<float4*>(tile + i / kPerRow * (Config::kColumns + kTilePadding)) + i % kPerRow;
+    auto* const at =
+        reinterpret_cast<float4*>(tile + i / kPerRow * (Config::kColumns + kTilePadding)) +
+        i % kPerRow;
     float4 parts[kMostSplits] = {};
 #pragma unroll
     for (int rank = 0; rank < kMostSplits; ++rank) {
@@ -132,7 +134,8 @@ void add_splits(float* tile, int first_row, int end_row) {
     }
     float4 sum = {};
 #pragma unroll
-    for (const float4& part : parts) sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+    for (const float4& part : parts)
+      sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
     *at = sum;
   }
 }

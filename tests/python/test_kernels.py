@@ -1,0 +1,234 @@
+"""The heavy kernels in every arithmetic, over ragged sizes, against ONNX Runtime.
+
+Operands are small integers, which float16, bfloat16 and TF32 hold exactly, so products must be right
+to the last bit that the result's type keeps.
+"""
+
+import numpy as np
+import onnxruntime
+import pytest
+from models import make_model
+from onnx import TensorProto
+from onnx.helper import make_node, make_tensor_value_info
+
+ARITHMETIC = {
+    "float32": ({"precision": "fp32", "use_tf32": False}, 2e-5),
+    "tf32": ({"precision": "fp32", "use_tf32": True}, 1e-3),
+    "fp16": ({"precision": "fp16"}, 1.5e-3),
+    "bf16": ({"precision": "bf16"}, 1.2e-2),
+}
+every_arithmetic = pytest.mark.parametrize("arithmetic", ARITHMETIC)
+
+
+def integers(shape, seed=0):
+    return np.random.default_rng(seed).integers(-2, 3, shape).astype(np.float32)
+
+
+def normal(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def model_of(nodes, inputs, weights=None, opset=21):
+    declared = [
+        make_tensor_value_info(name, TensorProto.FLOAT, dims) for name, dims in inputs.items()
+    ]
+    return make_model(
+        nodes,
+        declared,
+        [make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        weights or {},
+        opset,
+    )
+
+
+def feeds_for(inputs, sizes, draw):
+    return {
+        name: draw([sizes.get(axis, axis) for axis in dims], seed)
+        for seed, (name, dims) in enumerate(inputs.items(), 7)
+    }
+
+
+def check(
+    backend, arithmetic, nodes, inputs, weights, requests, draw=integers, opset=21, tune=False
+):
+    options, limit = ARITHMETIC[arithmetic]
+    model = model_of(nodes, inputs, weights, opset)
+    session = backend.session(model, **options)
+    peer = onnxruntime.InferenceSession(model.SerializeToString())
+    for sizes in requests:
+        feeds = feeds_for(inputs, sizes, draw)
+        if tune:
+            session.tune(feeds)
+        (expected,) = peer.run(None, feeds)
+        (actual,) = session.run(None, feeds)
+        assert actual.shape == expected.shape
+        np.testing.assert_allclose(
+            actual, expected, rtol=0, atol=limit * np.abs(expected).max(), err_msg=str(sizes)
+        )
+    return session
+
+
+def with_epilogue(anchor, channels, rank):
+    bias = integers([channels] + [1] * (rank - 2), 3)
+    return [
+        anchor,
+        make_node("Add", ["t", "bias"], ["u"]),
+        make_node("LeakyRelu", ["u"], ["y"], alpha=0.5),
+    ], bias
+
+
+@every_arithmetic
+@pytest.mark.parametrize(("k", "n"), [(64, 128), (1, 1), (37, 19), (1544, 72), (200, 1000)])
+def test_matmul_with_weights(backend, arithmetic, k, n):
+    nodes, bias = with_epilogue(make_node("MatMul", ["x", "w"], ["t"]), n, 2)
+    requests = [{"b": b, "m": m} for b, m in [(1, 1), (2, 33), (1, 129), (7, 701)]]
+    check(
+        backend,
+        arithmetic,
+        nodes,
+        {"x": ["b", "m", k]},
+        {"w": integers([k, n]), "bias": bias},
+        requests,
+    )
+
+
+@every_arithmetic
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (["b", 3, "m", "k"], ["b", 3, "k", "n"]),
+        (["b", 1, "m", 24], [3, 24, "n"]),
+        (["m", 40], ["b", 40, 16]),
+        ([2, 1, "b", "m", 8], [3, 1, 8, 5]),
+    ],
+)
+def test_matmul_of_two_inputs(backend, arithmetic, a, b):
+    requests = [{"b": 2, "m": 5, "k": 3, "n": 7}, {"b": 3, "m": 150, "k": 301, "n": 66}]
+    check(
+        backend,
+        arithmetic,
+        [make_node("MatMul", ["a", "w"], ["y"])],
+        {"a": a, "w": b},
+        {},
+        requests,
+    )
+
+
+# Input channels, output channels, taps, attributes.
+CONVOLUTIONS = {
+    "3x3": (64, 96, [3, 3], {"pads": [1, 1, 1, 1]}),
+    "uneven": (24, 40, [2, 3], {"pads": [0, 2, 1, 0], "strides": [2, 3], "dilations": [3, 1]}),
+    "pointwise": (72, 24, [1, 1], {}),
+    "strided pointwise": (128, 64, [1, 1], {"strides": [2, 2]}),
+    "deep": (256, 32, [3, 3], {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
+    "stem": (3, 32, [7, 7], {"pads": [3, 3, 3, 3], "strides": [2, 2]}),
+    "patches": (3, 48, [4, 4], {"strides": [4, 4]}),
+    "odd channels": (13, 5, [3, 3], {"pads": [1, 0, 0, 1]}),
+    "groups": (96, 48, [3, 3], {"group": 2, "pads": [1, 1, 1, 1]}),
+    "small groups": (12, 18, [3, 3], {"group": 3}),
+    "depthwise": (40, 40, [5, 5], {"group": 40, "pads": [2, 2, 2, 2]}),
+    "strided depthwise": (6, 6, [3, 3], {"group": 6, "pads": [1, 0, 1, 1], "strides": [2, 2]}),
+    "long depthwise": (16, 16, [15], {"group": 16, "pads": [14, 0], "dilations": [2]}),
+    "1-D": (32, 32, [11], {"pads": [25, 25], "dilations": [5]}),
+    "waveform": (1, 64, [10], {"strides": [5]}),
+    "long stride": (16, 8, [3], {"strides": [9]}),
+    "3-D": (16, 24, [3, 2, 3], {"pads": [1, 0, 2, 1, 1, 0], "strides": [1, 2, 1]}),
+}
+TRANSPOSED = {
+    "doubling": (64, 32, [2, 2], {"strides": [2, 2]}),
+    "overlapping": (
+        32,
+        20,
+        [4, 3],
+        {"strides": [2, 2], "pads": [1, 0, 1, 1], "output_padding": [0, 1]},
+    ),
+    "1-D": (64, 32, [8], {"strides": [4], "pads": [2, 2]}),
+    "dilated": (8, 3, [3, 2], {"strides": [2, 1], "dilations": [3, 2]}),
+    "groups": (32, 12, [3], {"group": 2, "strides": [3], "pads": [0, 2]}),
+    "3-D": (8, 8, [2, 3, 2], {"strides": [2, 1, 3]}),
+}
+SIZES = {1: [[61], [4001]], 2: [[8, 9], [61, 70]], 3: [[3, 4, 5], [9, 12, 17]]}
+
+
+def check_convolution(backend, arithmetic, op, case, **how):
+    inputs, outputs, taps, attributes = case
+    groups = attributes.get("group", 1)
+    leading = [outputs, inputs // groups] if op == "Conv" else [inputs, outputs // groups]
+    nodes, bias = with_epilogue(
+        make_node(op, ["x", "w"], ["t"], **attributes), outputs, 2 + len(taps)
+    )
+    axes = ["n", "d", "h", "w"][: 1 + len(taps)]
+    requests = [
+        dict(zip(axes, [n, *size], strict=True))
+        for n, size in zip([1, 5], SIZES[len(taps)], strict=True)
+    ]
+    weights = {"w": integers(leading + taps), "bias": bias}
+    return check(
+        backend, arithmetic, nodes, {"x": ["n", inputs, *axes[1:]]}, weights, requests, **how
+    )
+
+
+@every_arithmetic
+@pytest.mark.parametrize("case", CONVOLUTIONS)
+def test_conv(backend, arithmetic, case):
+    check_convolution(backend, arithmetic, "Conv", CONVOLUTIONS[case])
+
+
+@every_arithmetic
+@pytest.mark.parametrize("case", TRANSPOSED)
+def test_conv_transpose(backend, arithmetic, case):
+    check_convolution(backend, arithmetic, "ConvTranspose", TRANSPOSED[case])
+
+
+def check_attention(backend, arithmetic, head, value, key_heads, masking, **how):
+    inputs = {
+        "q": ["b", 4, "s", head],
+        "k": ["b", key_heads, "t", head],
+        "v": ["b", key_heads, "t", value],
+    }
+    if masking == "mask":
+        inputs["mask"] = ["b", 1, "s", "t"]
+    nodes = [make_node("Attention", list(inputs), ["y"], is_causal=int(masking == "causal"))]
+    requests = [{"b": b, "s": s, "t": t} for b, s, t in [(2, 5, 7), (1, 1, 300), (9, 197, 197)]]
+    return check(backend, arithmetic, nodes, inputs, {}, requests, normal, opset=23, **how)
+
+
+@every_arithmetic
+@pytest.mark.parametrize(
+    ("head", "value", "key_heads", "masking"),
+    [
+        (64, 64, 4, None),
+        (64, 64, 2, "causal"),
+        (32, 48, 4, "mask"),
+        (10, 6, 1, "mask"),
+        (128, 128, 4, "causal"),
+    ],
+)
+def test_attention(backend, arithmetic, head, value, key_heads, masking):
+    check_attention(backend, arithmetic, head, value, key_heads, masking)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "ReduceSum", "ReduceMax", "LayerNormalization"])
+@pytest.mark.parametrize("dims", [["a", 768], ["a", 5], ["a", "b"], ["b", 40, "a"], ["b", "a", 24]])
+def test_folds_along_rows_and_columns(backend, op, dims):
+    weights = {}
+    if op.startswith("Reduce"):
+        weights = {"axes": np.array([1])}
+    elif op == "LayerNormalization":
+        weights = {"scale": np.ones([1], np.float32)}
+    attributes = {} if op.startswith("Reduce") else {"axis": 1}
+    nodes = [make_node(op, ["x", *weights], ["y"], **attributes)]
+    requests = [{"a": a, "b": b} for a, b in [(2, 3), (1, 1), (3001, 2), (7, 1030)]]
+    check(backend, "float32", nodes, {"x": dims}, weights, requests)
+
+
+@pytest.mark.parametrize("arithmetic", ["float32", "tf32", "fp16"])
+@pytest.mark.parametrize("case", ["deep", "uneven", "depthwise", "attention"])
+def test_every_candidate_of_the_tuner_is_right(cuda, arithmetic, case, monkeypatch):
+    monkeypatch.setenv("SUBITO_DUMP", "tuning")
+    if case == "attention":
+        session = check_attention(cuda, arithmetic, 64, 64, 2, "causal", tune=True)
+    else:
+        session = check_convolution(cuda, arithmetic, "Conv", CONVOLUTIONS[case], tune=True)
+    assert session.counters()["shapes_tuned"] >= 2
+    assert session.counters()["candidates_rejected"] == 0
