@@ -44,6 +44,9 @@ void recognize_attention(ir::Graph& graph);
 /// Turns each `Attention` that `Settings::has_attention` refuses into products and a softmax.
 void spell_out_attention(ir::Graph& graph, const Settings& settings);
 
+/// A `Gather` or `Pad` needs its data in memory, so it reads an input before a cast and not after.
+void look_up_before_casting(ir::Graph& graph);
+
 /// A long `Reduce` or `Norm` with few results first folds parts of its axis, in parallel.
 void split_reductions(ir::Graph& graph);
 

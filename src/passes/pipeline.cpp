@@ -47,6 +47,7 @@ std::vector<Pass> passes_for(const Settings& settings) {
       {true, [&](ir::Graph& graph) { spell_out_attention(graph, settings); }},
       {all, split_reductions},
       {settings.adapt != nullptr, settings.adapt},
+      {basic, look_up_before_casting},
       {folds, [&](ir::Graph& graph) { fold_constants(graph, settings.evaluate); }},
   };
 }

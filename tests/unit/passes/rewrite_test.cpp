@@ -80,6 +80,17 @@ TEST(Simplify, AGatherInRangeIsAView) {
   EXPECT_EQ(gathers(2), 1);
 }
 
+TEST(Lookups, ReadAnInputBeforeItsCast) {
+  const auto steps = [](DType dtype, Cast::Mode mode) {
+    return check([=](Net& net) {
+             return Values{pad(cast(net.input({net.symbol(3), 2}), dtype, mode), {1, 0}, {0, 2})};
+           })
+        .steps();
+  };
+  EXPECT_EQ(steps(DType::Float16, Cast::Mode::Convert), "map");
+  EXPECT_EQ(steps(DType::Int32, Cast::Mode::Bits), "map map");
+}
+
 TEST(Convolutions, AbsorbPadsAndCrops) {
   const Compiled compiled = check([](Net& net) {
     const Value y = net.conv(pad(net.input({1, 1, net.symbol(5)}), {0, 0, 2}, {0, 0, 1}), 4);
