@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "onnx/flex_attention.h"
 #include "onnx/limits.h"
 #include "onnx/proto.h"
 
@@ -277,6 +278,12 @@ class Resolver {
     }
     if (node.is("Constant") && node.outputs.size() == 1) {
       if (node.outputs[0] != kOmitted) model_.constants[node.outputs[0]] = constant_value(node);
+    } else if (is_flex_attention(node)) {
+      const auto new_slot = [&] {
+        Scope unnamed;
+        return define(unnamed, "FlexAttention's scores");
+      };
+      split_flex_attention(std::move(node), new_slot, graph.nodes);
     } else {
       graph.nodes.push_back(std::move(node));
     }

@@ -1,4 +1,4 @@
-// The operators of the default domain that work on elements, shapes and indices.
+// ONNX's operators, apart from the neural-network layers of neural.h.
 #pragma once
 
 #include <span>
@@ -12,6 +12,7 @@ std::span<const Operator> activation_operators();
 std::span<const Operator> cast_operators();
 std::span<const Operator> einsum_operators();
 std::span<const Operator> elementwise_operators();
+std::span<const Operator> flex_attention_operators();
 std::span<const Operator> generator_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> matrix_operators();
