@@ -13,8 +13,12 @@ Value spread_blocks(Value parameter, Value x, int axis, int64_t block_size) {
   Shape blocks = x.shape();
   blocks[axis] = ceil_div(x.dim(axis), block_size);
   const Value checked = expect_shape(parameter, blocks, "a blocked scale or zero point");
-  const Value block = iota(x.graph(), {x.dim(axis)}, 0) / block_size;
-  return take(checked, block, axis, ir::OutOfRange::Skip);
+  // Views, unlike a gather, let constant weights be dequantised at load.
+  const Dim repeats = min(block_size, x.dim(axis));
+  ir::View copies = whole_view(checked);
+  copies.axes.insert(copies.axes.begin() + axis + 1, {.size = repeats});
+  blocks[axis] *= repeats;
+  return slice(reshape(view(checked, std::move(copies)), blocks), axis, 0, x.dim(axis));
 }
 
 /// Shapes a parameter of a matrix product's operand: a vector runs along `axis`.
