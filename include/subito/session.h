@@ -30,6 +30,24 @@ enum class Precision { Fp32, Fp16, Bf16 };
 /// ONNX Runtime's four levels. All give the same answer, to rounding.
 enum class Optimization { None, Basic, Extended, All };
 
+/// Whose kernels tuning may choose. A library that is named gets every step that it accepts.
+enum class KernelFamily { Fastest, Own, Cudnn, Cublaslt };
+
+/// What tuning asks of cuDNN.
+struct CudnnOptions {
+  /// How many of cuDNN's plans for a step are timed: four, two, or its first choice.
+  enum class Search { Exhaustive, Heuristic, Default };
+  Search search = Search::Exhaustive;
+  /// Activations are always channels-last, so without this cuDNN gets no convolutions.
+  bool prefer_nhwc = true;
+  /// Whether cuDNN also does what follows a convolution: bias, residual and activation.
+  bool fuse_conv_bias = true;
+  /// Whether a 1-D convolution is given as [N, C, 1, D], not [N, C, D, 1].
+  bool conv1d_pad_to_nc1d = false;
+  /// Whether a plan may take 32 MiB of workspace, not 4 MiB.
+  bool use_max_workspace = true;
+};
+
 /// Settings that apply when the session runs on a GPU.
 struct CudaOptions {
   int device_index = 0;
@@ -44,6 +62,8 @@ struct CudaOptions {
   std::optional<void*> stream{};
   /// Caps the bytes that the session holds on the GPU. 0 is no cap.
   size_t memory_limit = 0;
+  KernelFamily kernels = KernelFamily::Fastest;
+  CudnnOptions cudnn{};
 };
 
 struct SessionOptions {

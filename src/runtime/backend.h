@@ -29,6 +29,8 @@ struct Counters {
   Count shapes_tuned{0};
   Count tuning_failures{0};      ///< Background tuning that gave up, as for lack of memory.
   Count candidates_rejected{0};  ///< Faster kernels whose results differed from the generic one's.
+  Count cudnn_steps{0};          ///< Steps of requests that ran in cuDNN.
+  Count cublaslt_steps{0};
   Count host_nodes{0};    ///< ONNX nodes that computed on the host in a GPU session: strings.
   Count readbacks{0};     ///< Waits for a value from the GPU in the middle of a run.
   Count device_bytes{0};  ///< Held on the GPU now.

@@ -83,6 +83,8 @@ std::map<std::string, int64_t> Session::counters() const {
       {"shapes_tuned", counters.shapes_tuned},
       {"tuning_failures", counters.tuning_failures},
       {"candidates_rejected", counters.candidates_rejected},
+      {"cudnn_steps", counters.cudnn_steps},
+      {"cublaslt_steps", counters.cublaslt_steps},
       {"host_nodes", counters.host_nodes},
       {"readbacks", counters.readbacks},
       {"device_bytes", counters.device_bytes},

@@ -25,18 +25,19 @@ const ProviderOptions& cuda_defaults() {
       {"gpu_mem_limit", "0"},
       {"has_user_compute_stream", "0"},
       {"user_compute_stream", "0"},
-      // The rest are checked and have no effect.
-      {"arena_extend_strategy", "kNextPowerOfTwo"},
+      {"kernels", "fastest"},
       {"cudnn_conv_algo_search", "EXHAUSTIVE"},
       {"cudnn_conv_use_max_workspace", "1"},
       {"cudnn_conv1d_pad_to_nc1d", "0"},
+      {"fuse_conv_bias", "1"},
+      {"prefer_nhwc", "1"},
+      // The rest are checked and have no effect.
+      {"arena_extend_strategy", "kNextPowerOfTwo"},
       {"do_copy_in_default_stream", "1"},
       {"enable_skip_layer_norm_strict_mode", "0"},
-      {"fuse_conv_bias", "1"},
       {"gpu_external_alloc", "0"},
       {"gpu_external_empty_cache", "0"},
       {"gpu_external_free", "0"},
-      {"prefer_nhwc", "1"},
       {"sdpa_kernel", "0"},
       {"tunable_op_enable", "0"},
       {"tunable_op_max_tuning_duration_ms", "0"},
@@ -68,6 +69,8 @@ class OptionReader {
     return choice(key, {"0", "1", "false", "true", "False", "True"}) % 2 == 1;
   }
 
+  bool unless_off(const char* key) const { return !has(key) || flag(key); }
+
   template <class T>
   T number(const char* key) const {
     if (!has(key)) return 0;
@@ -96,10 +99,8 @@ class OptionReader {
 
 void check_inert_cuda_options(const OptionReader& read) {
   read.choice("arena_extend_strategy", {"kNextPowerOfTwo", "kSameAsRequested", "0", "1"});
-  read.choice("cudnn_conv_algo_search", {"EXHAUSTIVE", "HEURISTIC", "DEFAULT", "0", "1", "2"});
   for (const char* key :
-       {"cudnn_conv_use_max_workspace", "cudnn_conv1d_pad_to_nc1d", "do_copy_in_default_stream",
-        "enable_skip_layer_norm_strict_mode", "fuse_conv_bias", "prefer_nhwc", "tunable_op_enable",
+       {"do_copy_in_default_stream", "enable_skip_layer_norm_strict_mode", "tunable_op_enable",
         "tunable_op_tuning_enable", "use_ep_level_unified_stream"}) {
     read.flag(key);
   }
@@ -118,17 +119,30 @@ std::optional<void*> user_stream(const OptionReader& read) {
   return reinterpret_cast<void*>(address);
 }
 
+CudnnOptions cudnn_options(const OptionReader& read) {
+  const size_t search =
+      read.choice("cudnn_conv_algo_search", {"EXHAUSTIVE", "HEURISTIC", "DEFAULT", "0", "1", "2"});
+  return {.search = static_cast<CudnnOptions::Search>(search % 3),
+          .prefer_nhwc = read.unless_off("prefer_nhwc"),
+          .fuse_conv_bias = read.unless_off("fuse_conv_bias"),
+          .conv1d_pad_to_nc1d = read.flag("cudnn_conv1d_pad_to_nc1d"),
+          .use_max_workspace = read.unless_off("cudnn_conv_use_max_workspace")};
+}
+
 SessionOptions cuda_options(const Provider& provider) {
   const OptionReader read(provider);
   check_inert_cuda_options(read);
   return {.device = DeviceKind::Cuda,
           .precision = read.precision(),
           .cuda = {.device_index = read.number<int>("device_id"),
-                   .use_tf32 = !read.has("use_tf32") || read.flag("use_tf32"),
-                   .use_graphs = !read.has("enable_cuda_graph") || read.flag("enable_cuda_graph"),
+                   .use_tf32 = read.unless_off("use_tf32"),
+                   .use_graphs = read.unless_off("enable_cuda_graph"),
                    .tune_in_background = !read.flag("deterministic"),
                    .stream = user_stream(read),
-                   .memory_limit = read.number<size_t>("gpu_mem_limit")}};
+                   .memory_limit = read.number<size_t>("gpu_mem_limit"),
+                   .kernels = static_cast<KernelFamily>(
+                       read.choice("kernels", {"fastest", "own", "cudnn", "cublaslt"})),
+                   .cudnn = cudnn_options(read)}};
 }
 
 /// Carries over what TensorRT's options ask for, unless the CUDA provider's own say otherwise.
