@@ -74,9 +74,9 @@ class Worker:
 
     @classmethod
     def run(cls, clock: str) -> list[float]:
-        """Times requests for a quarter of a second, and at least one."""
+        """Times requests for a tenth of a second, and at least one."""
         times: list[float] = []
-        while sum(times) < 0.25:
+        while sum(times) < 0.1:
             start = CLOCKS[clock]()
             cls.session.run(None, cls.feed)
             times.append(CLOCKS[clock]() - start)
@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=list(SHAPES))
     parser.add_argument("--threads", type=int, default=0, help="0 leaves it to each runtime")
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=9)
     parser.add_argument(
         "--clock", choices=CLOCKS, default="wall", help="cpu suits one thread on a busy machine"
     )
