@@ -1,41 +1,39 @@
-"""Timing a Subito session as the peer is timed: from the call until the GPU is idle."""
+"""Timing a session as the peer is timed: from the call until the GPU is idle."""
 
+import json
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-import numpy as np
-import numpy.typing as npt
-
-import subito
-
-Array = npt.NDArray[Any]
+from cases import Array
 
 
-def open_session(model: Path, precision: str, **options: object) -> subito.InferenceSession:
-    options["precision"] = "fp32" if precision == "tf32" else precision
-    return subito.InferenceSession(model, providers=[("CUDAExecutionProvider", options)])
+def emit(part: str, model: str, precision: str, **figures: object) -> None:
+    """Prints one result. Times are in milliseconds, unless the key ends in `_s`."""
+    line = {"part": part, "model": model, "precision": precision, **figures}
+    print(json.dumps(line), flush=True)
 
 
-def milliseconds(call: Callable[[], object]) -> float:
+def milliseconds(call: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
-    call()
+    call(*arguments)
     return (time.perf_counter() - start) * 1e3
 
 
-def warm(call: Callable[[], object]) -> float:
-    return statistics.median([milliseconds(call) for _ in range(60)][10:])
+def warm(call: Callable[[], object], runs: int = 60) -> float:
+    return statistics.median([milliseconds(call) for _ in range(runs)][runs // 6 :])
 
 
 class ResidentRequest:
-    """One input on the GPU, and its output left there."""
+    """One input on the GPU, and its output left there. `runtime` is subito or onnxruntime."""
 
-    def __init__(self, session: subito.InferenceSession, x: Array) -> None:
+    def __init__(self, runtime: ModuleType, session: Any, x: Array) -> None:
         self._session = session
+        self._x = runtime.OrtValue.ortvalue_from_numpy(x, "cuda", 0)
         self._binding = session.io_binding()
-        self._binding.bind_ortvalue_input("x", subito.OrtValue.ortvalue_from_numpy(x, "cuda"))
+        self._binding.bind_ortvalue_input("x", self._x)
         self._binding.bind_output("y", "cuda")
 
     def __call__(self) -> None:
@@ -46,7 +44,3 @@ class ResidentRequest:
         result: Array = self._binding.copy_outputs_to_cpu()[0]
         self._binding.bind_output("y", "cuda")
         return result
-
-
-def relative_error(actual: Array, expected: Array) -> float:
-    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
