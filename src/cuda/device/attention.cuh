@@ -45,8 +45,11 @@ class AttentionBlock {
       if (first_key >= keys_ || first_query_ + query_warp_ * 16 >= p_.queries) continue;
       float scores[Config::kKeys / 8][4] = {};
       score(scores, key_stage(round) + key_warp_ * Config::kKeys * kHeadPitch);
-      mask(scores, first_key);
-      exponentiate(scores);
+      // Where every key is visible as it is, the scale is left to the exponent's multiplication.
+      const i64 end = Config::kCausal ? least(keys_, first_query_ + query_warp_ * 16 + p_.causal_offset + 1) : keys_;
+      const bool plain = !Config::kHasMask && p_.scale > 0 && first_key + Config::kKeys <= end;
+      if (!plain) mask(scores, first_key);
+      exponentiate(scores, plain ? p_.scale : 1);
       accumulate(scores, value_stage(round) + key_warp_ * Config::kKeys * kValuePitch);
     }
     await_copies<0>();
@@ -161,14 +164,14 @@ class AttentionBlock {
   }
 
   /// Turns scores into weights, and scales down what has been summed if the maximum has risen.
-  void exponentiate(float (&scores)[Config::kKeys / 8][4]) {
+  void exponentiate(float (&scores)[Config::kKeys / 8][4], float scale) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float peak = peaks_[half];
+      float peak = lowest();
 #pragma unroll
       for (auto& tile : scores) peak = fmaxf(peak, fmaxf(tile[half * 2], tile[half * 2 + 1]));
       peak = fmaxf(peak, exchange(peak, 1));
-      peak = fmaxf(peak, exchange(peak, 2));
+      peak = fmaxf(peaks_[half], scale * fmaxf(peak, exchange(peak, 2)));
       const float fade = weight(peaks_[half], pivot(peak));
       peaks_[half] = peak;
       totals_[half] *= fade;
@@ -177,7 +180,9 @@ class AttentionBlock {
 #pragma unroll
         for (auto& tile : sums_) tile[i] *= fade;
 #pragma unroll
-        for (auto& tile : scores) totals_[half] += tile[i] = weight(tile[i], pivot(peak));
+        for (auto& tile : scores) {
+          totals_[half] += tile[i] = quick_exp2(fmaf(tile[i], scale, -pivot(peak)) * kLog2E);
+        }
       }
     }
   }

@@ -203,7 +203,7 @@ void gemm(const GemmProblem& p, const Epilogue& epilogue) {
   };
   const auto b_stage = [&](int k) { return a_stage(k) + kRows * kStageBytes; };
 
-  const GemmTile<Config> tile(p);
+  const GemmTile<Config> tile(p, blockIdx.x);
   const StageLoader<Config> loader(p, tile);
   typename Config::Math math;
   await_inputs();

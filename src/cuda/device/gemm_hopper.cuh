@@ -2,65 +2,23 @@
 // gathering, padding and swizzling, and one or two warpgroups multiply with wgmma. Splits of k are
 // a cluster, and add up their tiles through each other's shared memory.
 //
-// `Config` adds to what `GemmTile` needs: Element; kThreads, the warpgroups' threads; kChunkBytes,
-// how much of one tap a copy takes; and `wgmma`, whose operand list has to be spelled out.
+// `Config` is as in stages.cuh.
 #pragma once
 
-#include "cuda/device/hopper.cuh"
+#include "cuda/device/stages.cuh"
 
 namespace subito::cuda {
 
-/// The ring of stages, and the barriers that say when one has been filled and when it has been
-/// used.
-template <class Config>
-struct Stages {
-  static constexpr int kABytes = Config::kRows * kStageBytes;
-  static constexpr int kBytes = kABytes + Config::kColumns * kStageBytes;
-  unsigned tiles;
-  unsigned barriers;
-
-  unsigned a(int stage) const { return tiles + stage * kBytes; }
-  unsigned b(int stage) const { return a(stage) + kABytes; }
-  Barrier filled(int stage) const { return {barriers + stage * 8}; }
-  Barrier used(int stage) const { return {barriers + (kMostStages + stage) * 8}; }
-};
-
 template <class Config>
 void feed_stages(const GemmProblem& p, const GemmTile<Config>& tile, const Stages<Config>& stages) {
-  constexpr int kPerStage = kStageBytes / sizeof(typename Config::Element);
-  constexpr int kChunks = kStageBytes / Config::kChunkBytes;
-  const auto along = [](i64 pitch, int index) { return pitch == 0 ? 0 : index; };
-  const int b_inner = along(p.b_batch_pitch[1], tile.inner_batch);
-  const int b_outer = along(p.b_batch_pitch[0], tile.outer_batch);
-  int origin[3];
-  const int image = tile.window_origin(p, tile.first_row, origin);
-
+  const int b_inner = batch_coordinate(p.b_batch_pitch[1], tile.inner_batch);
+  const int b_outer = batch_coordinate(p.b_batch_pitch[0], tile.outer_batch);
+  const auto b_element = [&](int k) { return (tile.first_k_tile + k) * Stages<Config>::kElements; };
   const auto copy_b = [&](int k, int stage) {
-    stages.filled(stage).arrive_expecting(Stages<Config>::kBytes);
-    copy_box(stages.b(stage), p.b_map, stages.filled(stage), (tile.first_k_tile + k) * kPerStage,
-             tile.first_column, b_inner, b_outer);
+    stages.filled(stage).arrive_expecting(stages.kABytes + stages.kBBytes);
+    copy_box(stages.b(stage), p.b_map, stages.filled(stage), b_element(k), tile.first_column, b_inner, b_outer);
   };
-  const auto copy_a = [&](int k, int stage) {
-    if constexpr (Config::kSpatial == 0) {
-      copy_box(stages.a(stage), p.a_map, stages.filled(stage), (tile.first_k_tile + k) * kPerStage,
-               tile.first_row, along(p.a_batch_pitch[1], tile.inner_batch),
-               along(p.a_batch_pitch[0], tile.outer_batch));
-    } else {
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk) {
-        int tap = (tile.first_k_tile + k) * kChunks + chunk;
-        int channel = peel(tap, p.chunks_per_tap) * (kPerStage / kChunks) +
-                      tile.batch * static_cast<int>(p.a_batch_pitch[1]);
-        // The last stage may reach past the last tap. Channels that do not exist give it zeros.
-        if (kChunks > 1 && tap >= p.taps) channel = -kPerStage;
-        int offset[3];
-        tile.tap_offset(p, tap, offset);
-        copy_windows<Config::kSpatial>(
-            stages.a(stage) + chunk * Config::kRows * Config::kChunkBytes, p.a_map,
-            stages.filled(stage), channel, origin, image, offset);
-      }
-    }
-  };
+  const RowFeeder<Config> rows(p, tile);
 
   const int first_round = min(p.stages, tile.k_tiles);
   if (p.b_is_constant) {
@@ -68,54 +26,22 @@ void feed_stages(const GemmProblem& p, const GemmTile<Config>& tile, const Stage
     for (int k = 0; k < first_round; ++k) copy_b(k, k);
 #pragma unroll 1
     for (int k = first_round; tile.first_row == 0 && k < tile.k_tiles; ++k) {
-      prefetch_box(p.b_map, (tile.first_k_tile + k) * kPerStage, tile.first_column, b_inner,
-                   b_outer);
+      prefetch_box(p.b_map, b_element(k), tile.first_column, b_inner, b_outer);
     }
   }
   await_inputs();
 #pragma unroll 1
   for (int k = 0; k < first_round; ++k) {
     if (!p.b_is_constant) copy_b(k, k);
-    copy_a(k, k);
+    rows.copy(k, stages, k);
   }
+  RingPosition at;
 #pragma unroll 1
-  for (int k = first_round, stage = 0, parity = 0; k < tile.k_tiles; ++k) {
-    stages.used(stage).wait(parity);
-    copy_b(k, stage);
-    copy_a(k, stage);
-    if (++stage == p.stages) stage = 0, parity ^= 1;
+  for (int k = first_round; k < tile.k_tiles; ++k, at.advance(p.stages)) {
+    stages.used(at.stage).wait(at.parity);
+    copy_b(k, at.stage);
+    rows.copy(k, stages, at.stage);
   }
-}
-
-/// Each warpgroup has `Blocks` blocks of 64 rows.
-template <class Config, int Blocks>
-void multiply_stages(float (&sums)[Blocks][Config::kColumns / 2], int k_tiles, int stage_count,
-                     const Stages<Config>& stages) {
-  constexpr int kChunk = Config::kChunkBytes;
-  const int first_row = __shfl_sync(~0U, threadIdx.x / 128, 0) * Blocks * 64;
-  pin(sums);
-#pragma unroll 1
-  for (int k = 0, stage = 0, parity = 0, previous = 0; k < k_tiles; ++k) {
-    const u64 a = describe_matrix<kChunk>(stages.a(stage) + first_row * kChunk);
-    const u64 b = describe_matrix<kStageBytes>(stages.b(stage));
-    stages.filled(stage).wait(parity);
-    begin_products();
-#pragma unroll
-    for (int byte = 0; byte < kStageBytes; byte += 32) {
-#pragma unroll
-      for (int block = 0; block < Blocks; ++block) {
-        const int a_offset = (byte / kChunk * Config::kRows + block * 64) * kChunk + byte % kChunk;
-        Config::wgmma(sums[block], a + a_offset / 16, b + byte / 16);
-      }
-    }
-    commit_products();
-    await_products<1>();
-    if (k > 0 && threadIdx.x % 32 == 0) stages.used(previous).arrive();
-    previous = stage;
-    if (++stage == stage_count) stage = 0, parity ^= 1;
-  }
-  await_products<0>();
-  pin(sums);
 }
 
 /// Replaces some rows of this block's tile with their sum over the cluster, in the order of ranks.
@@ -141,26 +67,15 @@ void add_splits(float* tile, int first_row, int end_row) {
 }
 
 template <class Config, class Epilogue>
-void hopper_gemm(const GemmProblem& p, const Epilogue& epilogue) {
+void gemm_hopper(const GemmProblem& p, const Epilogue& epilogue) {
   constexpr int kThreads = Config::kThreads;
   constexpr int kBlocks = Config::kRows / (kThreads / 2);
   constexpr int kPitch = Config::kColumns + kTilePadding;
-  // The swizzle repeats every 1024 bytes of the address. The barriers take the space before that.
   extern __shared__ __align__(1024) char shared[];
-  float* const results = reinterpret_cast<float*>(shared + 1024);
-  const Stages<Config> stages{shared_address(results), shared_address(shared)};
+  float* const results = reinterpret_cast<float*>(shared + kBarrierBytes);
+  const Stages<Config> stages(p, shared);
   const int splits = gridDim.z;
-
-  if (threadIdx.x == kThreads) {
-    prefetch_map(p.a_map);
-    prefetch_map(p.b_map);
-  }
-  if (threadIdx.x < p.stages) {
-    stages.filled(threadIdx.x).init(1);
-    stages.used(threadIdx.x).init(kThreads / 32);
-    publish_barriers();
-  }
-  const GemmTile<Config> tile(p);
+  const GemmTile<Config> tile(p, blockIdx.x);
   __syncthreads();
   if (threadIdx.x >= kThreads) {
     if (elect_one()) feed_stages(p, tile, stages);
@@ -180,7 +95,7 @@ void hopper_gemm(const GemmProblem& p, const Epilogue& epilogue) {
   await_inputs();
   if (kEarlyLoads) writer.prefetch(locate);
   float sums[kBlocks][Config::kColumns / 2] = {};
-  multiply_stages(sums, tile.k_tiles, p.stages, stages);
+  multiply_stages(sums, p, stages, RingPosition(), tile.k_tiles, warpgroup() * kBlocks, [] {});
 
   sync_first<kThreads>();
 #pragma unroll

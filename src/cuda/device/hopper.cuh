@@ -61,7 +61,16 @@ inline void copy_box(unsigned to, const TensorMap& map, Barrier done, int k, int
       : "memory");
 }
 
-/// Brings that box into the L2 cache.
+/// The same from a map whose rows are split over four axes, of which only the outermost moves.
+inline void copy_row_groups(unsigned to, const TensorMap& map, Barrier done, int k, int group) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %5, %5, %5, %4}], [%2];" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(group), "r"(0)
+      : "memory");
+}
+
+/// Brings a box into the L2 cache.
 inline void prefetch_box(const TensorMap& map, int k, int row, int inner, int outer) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
                "r"(k), "r"(row), "r"(inner), "r"(outer)
@@ -121,6 +130,9 @@ void pin(float (&sums)[Blocks][N]) {
     for (float& sum : block) asm volatile("" : "+f"(sum)::"memory");
   }
 }
+
+/// This thread's warpgroup, in a form that the compiler knows to be the same across a warp.
+inline int warpgroup() { return __shfl_sync(~0U, threadIdx.x / 128, 0); }
 
 /// A barrier for the first `Threads` threads of the block.
 template <int Threads>

@@ -30,6 +30,8 @@ struct alignas(64) TensorMap {
 inline constexpr int kStageBytes = 128;
 inline constexpr int kMostStages = 16;
 inline constexpr int kMostSplits = 8;
+/// On Hopper, barriers come before the stages, whose swizzle needs this alignment.
+inline constexpr int kBarrierBytes = 1024;
 /// Floats after each row of a staged tile, so that rows start in different banks.
 inline constexpr int kTilePadding = 8;
 
@@ -76,6 +78,8 @@ struct GemmProblem {
   int k_tiles;
   int k_tiles_per_split;
   int stages;
+  int tiles;
+  int b_stays;  ///< Whether a streaming block keeps all of its B in shared memory.
   int b_is_constant;   ///< Then B may be read while the kernel before is still running.
   void* partials;      ///< A tile for each block, where splits do not share a cluster.
   unsigned* arrivals;  ///< A counter for each tile, zero between launches.

@@ -1,8 +1,9 @@
 // The parts that all tiled products share: which tile a block has, and its way into the epilogue.
 //
-// An epilogue is generated. It handles `kWidth` neighbouring columns at a time, in two halves so
-// that many loads can be in flight: `fetch(row, column, count)`, and then
-// `finish(row, column, count, loaded, values)`.
+// An epilogue is generated. It handles `kWidth` neighbouring columns at a time, and its loads are
+// apart so that many can be in flight. `fetch_column` and `fetch_row`, both of (row, column, count),
+// give the operands that depend on the column alone and the others. Then comes
+// `finish(row, column, count, of_column, of_row, values)`.
 #pragma once
 
 #include "cuda/device/common.cuh"
@@ -27,8 +28,8 @@ struct GemmTile {
   int first_k_tile;
   int k_tiles;
 
-  explicit GemmTile(const GemmProblem& p) {
-    batch = blockIdx.x;
+  GemmTile(const GemmProblem& p, int number) {
+    batch = number;
     first_column = static_cast<i64>(peel(batch, p.tiles_n)) * Config::kColumns;
     first_row = static_cast<i64>(peel(batch, p.tiles_m)) * Config::kRows;
     outer_batch = batch;
@@ -55,18 +56,26 @@ struct GemmTile {
     }
   }
 
+  /// The epilogue's column and count for a column of the tile, whatever the row.
+  template <int Width>
+  Place column_place(const GemmProblem& p, int column) const {
+    const i64 n = first_column + column;
+    int phase = static_cast<int>(n);
+    const i64 channel = Config::kTransposed ? peel(phase, p.columns_per_phase) : n;
+    const i64 left = n >= p.n ? 0 : (Config::kTransposed ? p.channels : p.n) - channel;
+    return {0, batch * p.columns_per_batch + channel, static_cast<int>(least<i64>(Width, left))};
+  }
+
   template <int Width>
   Place place(const GemmProblem& p, int row, int column) const {
     i64 m = first_row + row;
-    const i64 n = first_column + column;
-    if (m >= p.m || n >= p.n) return {0, 0, 0};
+    Place at = column_place<Width>(p, column);
+    if (m >= p.m) at.count = 0;
     if constexpr (!Config::kTransposed) {
-      return {batch * p.rows_per_batch + m, batch * p.columns_per_batch + n,
-              static_cast<int>(least<i64>(Width, p.n - n))};
+      at.row = batch * p.rows_per_batch + m;
     } else {
-      int phase = static_cast<int>(n);
-      const int channel = peel(phase, p.columns_per_phase);
-      Place at{0, batch * p.columns_per_batch + channel, least(Width, p.channels - channel)};
+      int phase = static_cast<int>(first_column + column);
+      peel(phase, p.columns_per_phase);
       i64 pitch = 1;
 #pragma unroll
       for (int a = Config::kSpatial - 1; a >= 0; --a) {
@@ -78,8 +87,8 @@ struct GemmTile {
         pitch *= axis.outputs;
       }
       at.row += m * pitch;
-      return at;
     }
+    return at;
   }
 };
 
@@ -91,7 +100,11 @@ class TileWriter {
   static constexpr int kWidth = Epilogue::kWidth;
   static constexpr int kPerRow = (Columns + kWidth - 1) / kWidth;
   static constexpr int kVectors = Rows * kPerRow;
-  static constexpr int kInFlight = least((kVectors + Threads - 1) / Threads, Epilogue::kInFlight);
+  /// Whether a thread's vectors all have the same operands of the column.
+  static constexpr bool kOneColumn = Threads % kPerRow == 0;
+  static constexpr int kLoadedBytes =
+      sizeof(typename Epilogue::OfRow) + (kOneColumn ? 0 : sizeof(typename Epilogue::OfColumn));
+  static constexpr int kInFlight = least((kVectors + Threads - 1) / Threads, kLoadedBytes <= 56 ? 4 : 2);
 
   TileWriter(const Epilogue& epilogue, int begin, int end)
       : epilogue_(epilogue), next_(begin + threadIdx.x), end_(end) {}
@@ -104,7 +117,12 @@ class TileWriter {
       const int vector = next_ + i * Threads;
       Place& at = places_[i];
       at = vector < end_ ? locate(vector / kPerRow, vector % kPerRow * kWidth) : Place{0, 0, 0};
-      if (at.count > 0) loaded_[i] = epilogue_.fetch(at.row, at.column, at.count);
+      if (at.count <= 0) continue;
+      if (!kOneColumn || !has_column_) {
+        of_column_[kOneColumn ? 0 : i] = epilogue_.fetch_column(at.row, at.column, at.count);
+      }
+      has_column_ = true;
+      of_row_[i] = epilogue_.fetch_row(at.row, at.column, at.count);
     }
   }
 
@@ -120,7 +138,7 @@ class TileWriter {
         const int vector = next_ + i * Threads;
         Accumulator values[kWidth];
         read(vector / kPerRow, vector % kPerRow * kWidth, values);
-        epilogue_.finish(at.row, at.column, at.count, loaded_[i], values);
+        epilogue_.finish(at.row, at.column, at.count, of_column_[kOneColumn ? 0 : i], of_row_[i], values);
       }
       next_ += kInFlight * Threads;
       if (next_ >= end_) return;
@@ -133,7 +151,9 @@ class TileWriter {
   int next_;
   int end_;
   Place places_[kInFlight];
-  typename Epilogue::Loaded loaded_[kInFlight];
+  bool has_column_ = false;
+  typename Epilogue::OfColumn of_column_[kOneColumn ? 1 : kInFlight];
+  typename Epilogue::OfRow of_row_[kInFlight];
 };
 
 /// Adds up the `parts` packs that `address(part)` points to, always in the same order.

@@ -71,8 +71,7 @@ void window(const WindowProblem& p, const Epilogue& epilogue) {
     for (Sum& sum : strip) sum = identity<kMax ? Fn::Max : Fn::Add, Sum>();
   }
   await_inputs();
-  typename Epilogue::Loaded loaded;
-  if (kStrip == 1) loaded = epilogue.fetch(row, channel, count);
+  const auto of_column = epilogue.fetch_column(row, channel, count);
 #pragma unroll 1
   for (int d = 0; d < Config::taps(0); ++d) {
 #pragma unroll kUnrolledRows
@@ -124,8 +123,7 @@ void window(const WindowProblem& p, const Epilogue& epilogue) {
 #pragma unroll
       for (Sum& sum : sums[s]) sum /= taps;
     }
-    if (kStrip > 1) loaded = epilogue.fetch(row + s, channel, count);
-    epilogue.finish(row + s, channel, count, loaded, sums[s]);
+    epilogue.finish(row + s, channel, count, of_column, epilogue.fetch_row(row + s, channel, count), sums[s]);
   }
 }
 

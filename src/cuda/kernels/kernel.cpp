@@ -69,10 +69,10 @@ std::string function_name(ir::Fn fn) {
   return name;
 }
 
-std::string anchor_module(std::string_view header, std::string_view function,
+std::string anchor_module(std::string_view function,
                           std::string_view problem, std::string_view definitions, int threads,
                           int resident_blocks) {
-  return fmt::format(R"(#include "cuda/device/{}"
+  return fmt::format(R"(#include "cuda/device/{}.cuh"
 #include "cuda/device/region.cuh"
 using namespace subito::cuda;
 {}
@@ -81,7 +81,7 @@ run(const __grid_constant__ {} problem, const __grid_constant__ Body body) {{
   {}<Config>(problem, body);
 }}
 )",
-                     header, definitions, threads, resident_blocks, problem, function);
+                     function, definitions, threads, resident_blocks, problem, function);
 }
 
 }  // namespace subito::cuda

@@ -89,8 +89,8 @@ std::string register_name(DType dtype);
 std::string function_name(ir::Fn fn);
 
 /// A module whose entry point passes a `problem` and an epilogue to `function<Config>` of
-/// device/`header`. `definitions` has the structs `Config` and `Body`.
-std::string anchor_module(std::string_view header, std::string_view function,
+/// device/`function`.cuh. `definitions` has the structs `Config` and `Body`.
+std::string anchor_module(std::string_view function,
                           std::string_view problem, std::string_view definitions, int threads,
                           int resident_blocks);
 

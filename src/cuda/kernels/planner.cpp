@@ -29,6 +29,11 @@ int Planner::add_scratch(DType dtype, const ir::Dim& elements) {
   return static_cast<int>(buffers().size()) - 1;
 }
 
+void Planner::extend_constant(int buffer, int64_t elements) {
+  ir::Dim& held = plan_.schedule.buffers[buffer].elements;
+  held = max(held, elements);
+}
+
 ir::Region Planner::gather(const ir::Strided& source, const std::vector<CopyAxis>& axes) const {
   ir::Region region;
   ir::Access load{source.buffer, {source.at.offset, {}}, {}, ir::OutOfRange::Skip};

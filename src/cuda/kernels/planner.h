@@ -58,6 +58,8 @@ class Planner {
   Symbols examples() const { return plan_.schedule.examples; }
 
   int add_scratch(DType dtype, const ir::Dim& elements);
+  /// Leaves room for at least this many elements. Those past the constant's own are never used.
+  void extend_constant(int buffer, int64_t elements);
   /// A region over `axes` whose last instruction loads from `source`, to be stored by `add_copy`.
   ir::Region gather(const ir::Strided& source, const std::vector<CopyAxis>& axes) const;
   /// Stores the region's last instruction densely in a new buffer, at load if it can.

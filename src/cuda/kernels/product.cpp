@@ -249,6 +249,12 @@ Product describe_product(Planner& planner, ir::Step& step, int width) {
     product.engine = best_engine(planner, product.dtype, std::get<ir::MatMul>(step.anchor).exact);
     describe_matmul(planner, step, product);
   }
+  // A streaming kernel reads B in whole groups of rows, so there must be memory under the last.
+  const Dim end = product.b.offset + ceil_div(product.n, 4 * width) * (4 * width) * product.b.pitch;
+  product.width = width;
+  product.can_stream = product.engine == Engine::Wgmma && width > 1 && product.batch[0] == 1 &&
+                       product.batch[1] == 1 && planner.is_constant(product.b.buffer) && end.is_constant();
+  if (product.can_stream) planner.extend_constant(product.b.buffer, end.constant());
   return product;
 }
 

@@ -1,6 +1,7 @@
 // The kernels of device/gemm.cuh and device/gemm_hopper.cuh.
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "base/checked.h"
 #include "base/dtype.h"
@@ -33,7 +34,7 @@ class ProductKernel : public Kernel {
  public:
   ProductKernel(Planner& planner, ir::Step& step, RegionSpec spec, int width)
       : product_(describe_product(planner, step, width)),
-        tiling_(product_.engine, product_.dtype, planner.gpu()),
+        tiling_(product_, planner.gpu()),
         b_is_constant_(planner.is_constant(product_.b.buffer)) {
     spec.quick = product_.engine != Engine::Plain;
     epilogue_ = write_epilogue(spec, width);
@@ -48,7 +49,7 @@ class ProductKernel : public Kernel {
     const Tile& tile = tiling_.tiles()[variant];
     const bool hopper = product_.engine == Engine::Wgmma;
     const std::string engine =
-        hopper ? fmt::format("static constexpr int kChunkBytes = {};\n{}", product_.chunk_bytes,
+        hopper ? fmt::format("static constexpr int kChunkBytes = {}, kTeams = {};\n{}", product_.chunk_bytes, tile.teams,
                              wgmma_function(product_.dtype, tile.columns))
                : fmt::format(
                      "static constexpr int kStages = {};\nusing Math = {}<Element, kRows, "
@@ -65,8 +66,9 @@ static constexpr bool kTransposed = {};
 )",
                     memory_type(product_.dtype), tile.rows, tile.columns, tile.threads,
                     product_.axes.size(), product_.transposed, engine);
-    return anchor_module(hopper ? "gemm_hopper.cuh" : "gemm.cuh", hopper ? "hopper_gemm" : "gemm",
-                         "GemmProblem", config + epilogue_.source, threads(tile), tile.resident);
+    std::string name = "gemm";
+    if (hopper) name += tile.teams > 0 ? "_stream" : "_hopper";
+    return anchor_module(name, "GemmProblem", config + epilogue_.source, threads(tile), tile.resident);
   }
 
   std::vector<int> generic_variants() const override { return generic_; }
@@ -86,6 +88,7 @@ static constexpr bool kTransposed = {};
 
   std::string describe(const Choice& choice) const override {
     const Tile& tile = tiling_.tiles()[choice.variant];
+    if (tile.teams > 0) return fmt::format("{}x{} teams {}", tile.rows, tile.columns, tile.teams);
     return fmt::format("{}x{} split {} stages {}", tile.rows, tile.columns, choice.splits,
                        choice.stages);
   }
@@ -104,7 +107,7 @@ static constexpr bool kTransposed = {};
     problem.stages = choice.stages;
     if (product_.engine == Engine::Wgmma && at.k_tiles > 0) {
       problem.a_map = map_a(product_, bindings, tile.rows);
-      problem.b_map = map_b(product_, bindings, tile.columns);
+      problem.b_map = (tile.teams > 0 ? map_interleaved_b : map_b)(product_, bindings, tile.columns);
     }
     Launch launch{.blocks = tiling_.tile_count(tile, at),
                   .splits = choice.splits,
@@ -112,13 +115,21 @@ static constexpr bool kTransposed = {};
                   .width = threads(tile),
                   .shared_bytes = tiling_.shared_bytes(tile, choice.stages),
                   .body = epilogue_.bind(bindings)};
+    if (tile.teams > 0) {
+      const Tiling::Stream stream = tiling_.stream(tile, at);
+      problem.tiles = checked_int(std::exchange(launch.blocks, stream.blocks));
+      problem.b_stays = stream.b_stays ? 1 : 0;
+      problem.stages = stream.stages;
+      launch.shared_bytes = stream.shared_bytes;
+    }
     launch.set_problem(problem);
     return launch;
   }
 
  private:
   int threads(const Tile& tile) const {
-    return tile.threads + (product_.engine == Engine::Wgmma ? 32 : 0);
+    if (tile.teams > 0) return tile.teams * tile.threads + 128;
+ return tile.threads + (product_.engine == Engine::Wgmma ? 32 : 0);
   }
 
   ProductSize size(Symbols symbols) const {

@@ -153,7 +153,7 @@ class FoldKernel : public RegionKernel {
         power_of_two_above(ceil_div(int64_t{multiprocessors_} * 1024, items), kMostThreads);
     Launch launch{.body = body().bind(bindings)};
     if (along_rows_) {
-      launch.width = std::min(power_of_two_above(length, kMostThreads), std::max(wanted, 128));
+      launch.width = std::min(power_of_two_above(ceil_div(length, in_registers_ ? 1 : 4), kMostThreads), std::max(wanted, 128));
       if (in_registers_ && length > 32) launch.width = static_cast<int>(round_up(length, 32));
       launch.height = std::max(1, 128 / launch.width);
       launch.blocks = ceil_div(items, launch.height);
@@ -161,7 +161,7 @@ class FoldKernel : public RegionKernel {
     }
     launch.width = std::clamp(power_of_two_above(items / multiprocessors_ / 2, 32), 2, 32);
     const int most_threads = launch.width <= 4 ? kMostThreads : 256;
-    launch.height = std::clamp(std::min(wanted, power_of_two_above(length / 2, kMostThreads)),
+    launch.height = std::clamp(std::min(wanted, power_of_two_above(ceil_div(length, length > 256 ? 8 : 4), kMostThreads)),
                                32 / launch.width, most_threads / launch.width);
     launch.blocks = ceil_div(items, launch.width);
     launch.shared_bytes = launch.width * launch.height / 32 * launch.width * width_ * 8;
@@ -193,10 +193,15 @@ class FoldKernel : public RegionKernel {
       return in_registers_ || (writer.varying(index) & region.reduced) == 0;
     });
     if (in_registers_) return writer.block("if (lane < length)", body);
-    writer.block("#pragma unroll 4\nfor (i64 at = lane; at < length; at += lanes)", [&] {
-      writer.coordinates("at", reduced_);
+    // Loads past the end repeat the last, so that four can be in flight with no branch between.
+    const char* loops =
+        "#pragma unroll 1\nfor (i64 first = lane; first < length; first += 4 * lanes)\n"
+        "#pragma unroll\nfor (int turn = 0; turn < 4; ++turn)";
+    writer.block(loops, [&] {
+      writer.line("const i64 at = first + turn * lanes;");
+      writer.coordinates("least(at, length - 1)", reduced_);
       writer.define(wanted);
-      body();
+      writer.block("if (at < length)", body);
     });
   }
 

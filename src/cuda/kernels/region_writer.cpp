@@ -286,42 +286,44 @@ Body write_epilogue(const RegionSpec& spec, int width) {
   RegionWriter writer(spec, width);
   std::vector<int> rows(region.shape.size() - 1);
   std::iota(rows.begin(), rows.end(), 0);
-  std::vector<int> loads;
-  size_t loaded_bytes = 0;
+  std::vector<int> by_column;
+  std::vector<int> by_row;
   for (int index = 0; index < std::ssize(region.code); ++index) {
-    if (const ir::Access* load = writer.plain_load(index)) {
-      loads.push_back(index);
-      loaded_bytes +=
-          element_size(spec.use(load->buffer).dtype) * (writer.is_vector(index) ? width : 1);
-    }
+    if (writer.plain_load(index) == nullptr) continue;
+    ((writer.varying(index) & ((1U << rows.size()) - 1)) == 0 ? by_column : by_row).push_back(index);
   }
   const auto begin = [&] {
     writer.line("const int count = kWhole ? kWidth : available;");
     writer.line("const i64 i{} = column;", rows.size());
     writer.coordinates("row", rows);
   };
+  const auto write_fetch = [&](const char* type, const char* function, const std::vector<int>& loads) {
+    writer.line("struct {} {{ {} }};", type, join(loads, " ", [&](int index) {
+                  return fmt::format("{} r{};", writer.loaded_type(index), index);
+                }));
+    writer.block(fmt::format("{} {}(i64 row, i64 column, int available) const", type, function), [&] {
+      begin();
+      writer.define(loads);
+      writer.line("return {{{}}};", join(loads, ", ", [](int index) { return fmt::format("r{}", index); }));
+    });
+  };
+  const auto unpack = [&](const char* from, const std::vector<int>& loads) {
+    for (const int index : loads) {
+      writer.line("const auto& r{0} = {1}.r{0};", index, from);
+      writer.mark_defined(index);
+    }
+  };
 
-  constexpr size_t kBytesInFlight = 224;
   writer.line("static constexpr bool kWhole = {};", writer.whole_vectors());
-  writer.line("static constexpr int kInFlight = {};", loaded_bytes * 4 <= kBytesInFlight ? 4 : 2);
-  writer.line("struct Loaded {{ {} }};", join(loads, " ", [&](int index) {
-                return fmt::format("{} r{};", writer.loaded_type(index), index);
-              }));
-  writer.block("Loaded fetch(i64 row, i64 column, int available) const", [&] {
-    begin();
-    writer.define(loads);
-    writer.line("return {{{}}};",
-                join(loads, ", ", [](int index) { return fmt::format("r{}", index); }));
-  });
+  write_fetch("OfColumn", "fetch_column", by_column);
+  write_fetch("OfRow", "fetch_row", by_row);
   writer.block(
-      "template <class T>\nvoid finish(i64 row, i64 column, int available, const Loaded& loaded, "
-      "const T (&anchor)[kWidth]) const",
+      "template <class T>\nvoid finish(i64 row, i64 column, int available, const OfColumn& of_column, "
+      "const OfRow& of_row, const T (&anchor)[kWidth]) const",
       [&] {
         begin();
-        for (const int index : loads) {
-          writer.line("const auto& r{0} = loaded.r{0};", index);
-          writer.mark_defined(index);
-        }
+        unpack("of_column", by_column);
+        unpack("of_row", by_row);
         writer.define(stored_values(region.stores));
         for (const ir::Store& store : region.stores) writer.store(store);
       });

@@ -46,21 +46,24 @@ void* first_element(const Product& product, const Product::Operand& operand,
       operand.buffer, bindings(operand.offset) * static_cast<int64_t>(element_size(product.dtype)));
 }
 
+/// `box` has the tile's size along each axis after the first.
+TensorMap map_boxes(const Product& product, void* data, const MapAxes& axes, std::array<int, 4> box) {
+  std::array<cuuint32_t, 5> sizes{static_cast<cuuint32_t>(kStageBytes / element_size(product.dtype))};
+  std::ranges::copy(box, sizes.begin() + 1);
+  constexpr std::array<cuuint32_t, 5> kSteps{1, 1, 1, 1, 1};
+  CUtensorMap map;
+  SUBITO_CUDA(cuTensorMapEncodeTiled, &map, data_type(product.dtype), axes.rank(), data, axes.sizes(),
+              axes.strides(), sizes.data(), kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return std::bit_cast<TensorMap>(map);
+}
+
 TensorMap map_rows(const Product& product, const Product::Operand& operand, const ir::Dim& rows,
                    const Bindings& bindings, int tile_rows) {
   MapAxes axes(product.dtype, bindings(operand.depth));
   axes.add(bindings(rows), bindings(operand.pitch));
   for (const int i : {1, 0}) axes.add(bindings(product.batch[i]), bindings(operand.batch_pitch[i]));
-  const std::array<cuuint32_t, 4> box{
-      static_cast<cuuint32_t>(kStageBytes / element_size(product.dtype)),
-      static_cast<cuuint32_t>(tile_rows), 1, 1};
-  constexpr std::array<cuuint32_t, 4> kSteps{1, 1, 1, 1};
-  CUtensorMap map;
-  SUBITO_CUDA(cuTensorMapEncodeTiled, &map, data_type(product.dtype), axes.rank(),
-              first_element(product, operand, bindings), axes.sizes(), axes.strides(), box.data(),
-              kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return std::bit_cast<TensorMap>(map);
+  return map_boxes(product, first_element(product, operand, bindings), axes, {tile_rows, 1, 1});
 }
 
 TensorMap map_windows(const Product& product, const Bindings& bindings, int tile_rows) {
@@ -99,6 +102,19 @@ TensorMap map_a(const Product& product, const Bindings& bindings, int tile_rows)
 
 TensorMap map_b(const Product& product, const Bindings& bindings, int tile_columns) {
   return map_rows(product, product.b, product.n, bindings, tile_columns);
+}
+
+// Row 8j + 2t + e of a group in shared memory is row t * width + 2j + e of that group of B.
+TensorMap map_interleaved_b(const Product& product, const Bindings& bindings, int tile_columns) {
+  const int64_t pitch = bindings(product.b.pitch);
+  const int group = 4 * product.width;
+  MapAxes axes(product.dtype, bindings(product.b.depth));
+  axes.add(2, pitch);
+  axes.add(4, pitch * product.width);
+  axes.add(product.width / 2, pitch * 2);
+  axes.add(bindings(ceil_div(product.n, group)), pitch * group);
+  return map_boxes(product, first_element(product, product.b, bindings), axes,
+                   {2, 4, product.width / 2, tile_columns / group});
 }
 
 bool copy_engine_can_gather(const std::vector<Product::Axis>& axes) {

@@ -16,14 +16,17 @@ constexpr std::array kWgmmaTiles{
     Tile{128, 96, 256, 2, false},  Tile{128, 128, 256, 2, true}, Tile{128, 192, 256, 1, false},
     Tile{128, 256, 256, 1, false}, Tile{256, 32, 256, 2, false}, Tile{256, 64, 256, 2, false},
     Tile{256, 128, 256, 1, false}};
+constexpr std::array kStreamingTiles{
+    Tile{128, 32, 128, 1, false, 3},  Tile{128, 64, 128, 1, false, 3},  Tile{64, 96, 128, 1, false, 3},
+    Tile{64, 128, 128, 1, false, 3},  Tile{256, 64, 128, 1, false, 2},  Tile{128, 96, 128, 1, false, 2},
+    Tile{128, 128, 128, 1, false, 2}, Tile{128, 160, 128, 1, false, 2}, Tile{128, 192, 256, 1, false, 1},
+    Tile{128, 256, 256, 1, false, 1}, Tile{256, 128, 256, 1, false, 1}, Tile{192, 192, 384, 1, false, 1}};
 constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true}, Tile{64, 64, 128, 3, true},
                                Tile{128, 32, 128, 2, false}, Tile{128, 64, 128, 2, true},
                                Tile{128, 128, 256, 1, true}};
 constexpr std::array kPlainTiles{Tile{64, 16, 256, 2, true}, Tile{64, 64, 256, 1, true},
                                  Tile{128, 64, 256, 1, false}};
 
-/// Hopper's barriers come before its stages, which are aligned to this.
-constexpr int kBarrierBytes = 1024;
 /// What the system keeps of a multiprocessor's shared memory for each block.
 constexpr int kReservedBytes = 1024;
 /// The largest tile that is split through global memory.
@@ -33,18 +36,55 @@ int stage_bytes(const Tile& tile) { return (tile.rows + tile.columns) * kStageBy
 
 }  // namespace
 
-Tiling::Tiling(Engine engine, DType dtype, const GpuInfo& gpu)
-    : engine_(engine),
-      sum_bytes_(static_cast<int>(element_size(register_type(dtype)))),
+Tiling::Tiling(const Product& product, const GpuInfo& gpu)
+    : engine_(product.engine),
+      sum_bytes_(static_cast<int>(element_size(register_type(product.dtype)))),
       multiprocessors_(gpu.multiprocessors),
       shared_per_block_(gpu.shared_per_block),
       shared_per_multiprocessor_(gpu.shared_per_multiprocessor) {
   std::span<const Tile> all = kPlainTiles;
-  if (engine == Engine::Mma) all = kMmaTiles;
-  if (engine == Engine::Wgmma) all = kWgmmaTiles;
+  if (engine_ == Engine::Mma) all = kMmaTiles;
+  if (engine_ == Engine::Wgmma) all = kWgmmaTiles;
   std::ranges::copy_if(all, std::back_inserter(tiles_), [&](const Tile& tile) {
-    return shared_bytes(tile, 2) <= shared_per_block_;
-  });
+    return shared_bytes(tile, 2) <= shared_per_block_; });
+  if (product.can_stream) std::ranges::copy(kStreamingTiles, std::back_inserter(tiles_));
+}
+
+Tiling::Stream Tiling::stream(const Tile& tile, const ProductSize& size) const {
+  const int room = shared_per_block_ - kBarrierBytes;
+  const int a_bytes = tile.rows * kStageBytes;
+  const int64_t tiles = tile_count(tile, size);
+  const int64_t across = ceil_div(size.n, tile.columns);
+  // B can stay if a block always has the same columns, and that leaves A enough stages.
+  const int64_t whole_b = size.k_tiles * tile.columns * kStageBytes;
+  if (across <= 4 && whole_b + std::max(3 * a_bytes, 64 << 10) <= room) {
+    const auto stages = static_cast<int>(std::min<int64_t>((room - whole_b) / a_bytes, kMostStages));
+    return {std::min(tiles, multiprocessors_ / across * across), true, stages,
+            static_cast<int>(kBarrierBytes + whole_b) + stages * a_bytes};
+  }
+  const int stages = std::min(room / stage_bytes(tile), kMostStages);
+  return {std::min<int64_t>(tiles, multiprocessors_), false, stages, kBarrierBytes + stages * stage_bytes(tile)};
+}
+
+/// Streaming pays once a multiprocessor has several tiles. Ranked by the loads of the busiest.
+std::vector<Choice> Tiling::promising_streams(const ProductSize& size) const {
+  constexpr size_t kMostStreams = 5;
+  std::vector<std::pair<int64_t, int>> ranked;
+  for (int variant = 0; variant < std::ssize(tiles_); ++variant) {
+    const Tile& tile = tiles_[variant];
+    const int64_t tiles = tile_count(tile, size);
+    if (tile.teams == 0 || size.k_tiles == 0 || 4 * tiles < int64_t{3} * multiprocessors_ * std::min(tile.teams, 2)) continue;
+    const int64_t area = int64_t{tile.rows} * tile.columns;
+    const int64_t loads = stream(tile, size).b_stays ? tile.rows * kStageBytes : stage_bytes(tile);
+    const int64_t cycles = size.k_tiles * std::max(area / 32, loads / 48) + area / 8 / tile.teams;
+    ranked.emplace_back(ceil_div(tiles, multiprocessors_) * cycles, variant);
+  }
+  std::ranges::sort(ranked);
+  std::vector<Choice> choices;
+  for (const auto& [cycles, variant] : ranked) {
+    if (choices.size() < kMostStreams && 2 * cycles <= 3 * ranked[0].first) choices.push_back({variant});
+  }
+  return choices;
 }
 
 int64_t Tiling::tile_count(const Tile& tile, const ProductSize& size) const {
@@ -82,6 +122,7 @@ template <class Visit>
 void Tiling::for_each_split(int variant, const ProductSize& size, Visit visit) const {
   const Tile& tile = tiles_[variant];
   const int64_t blocks = tile_count(tile, size);
+  if (tile.teams > 0) return;
   visit(1, size.k_tiles);
   if (engine_ != Engine::Wgmma && (tile.rows > kSplitTileRows || blocks > kArrivalCounters)) return;
   for (const int splits : {2, 3, 4, 6, kMostSplits}) {
@@ -148,7 +189,7 @@ std::vector<Choice> Tiling::promising(const ProductSize& size) const {
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
   constexpr size_t kMostCandidates = 48;
   constexpr double kModelError = 1.7;
-  std::vector<Choice> choices;
+  std::vector<Choice> choices = promising_streams(size);
   for (const auto& [cycles, choice] : ranked) {
     if (choices.size() == kMostCandidates || cycles > kModelError * ranked[0].first) break;
     choices.push_back(choice);

@@ -14,6 +14,8 @@ struct Tile {
   int threads;   ///< Those that multiply.
   int resident;  ///< How many blocks the compiler must leave registers for on a multiprocessor.
   bool generic;  ///< Whether it may be compiled at load, or only for tuning.
+  /// If not 0, blocks stream through many tiles, with this many teams of `threads` taking turns.
+  int teams = 0;
 };
 
 struct ProductSize {
@@ -26,7 +28,7 @@ struct ProductSize {
 /// A `Choice`'s variant is an index into `tiles`.
 class Tiling {
  public:
-  Tiling(Engine engine, DType dtype, const GpuInfo& gpu);
+  Tiling(const Product& product, const GpuInfo& gpu);
 
   std::span<const Tile> tiles() const { return tiles_; }
   /// The choice with the least estimated time, among `variants`.
@@ -38,6 +40,14 @@ class Tiling {
   /// For the engines whose depth is fixed when they are compiled.
   int fixed_stages(const Tile& tile) const;
   int shared_bytes(const Tile& tile, int stages) const;
+  /// How a streaming tile is launched.
+  struct Stream {
+    int64_t blocks;
+    bool b_stays;
+    int stages;
+    int shared_bytes;
+  };
+  Stream stream(const Tile& tile, const ProductSize& size) const;
   /// The elements of scratch that any choice's splits may need.
   int64_t partial_elements() const;
 
@@ -45,6 +55,7 @@ class Tiling {
   template <class Visit>
   void for_each_split(int variant, const ProductSize& size, Visit visit) const;
   int stages_for(const Tile& tile, int64_t k_tiles, int64_t resident) const;
+  std::vector<Choice> promising_streams(const ProductSize& size) const;
   double estimated_cycles(const Choice& choice, const ProductSize& size) const;
 
   Engine engine_;

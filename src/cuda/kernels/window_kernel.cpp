@@ -49,7 +49,7 @@ class WindowKernel : public Kernel {
     const ir::WindowAxis& last = window_.back();
     const bool overlaps =
         last.taps <= 11 && last.stride <= 2 && last.stride < last.taps && last.dilation <= 2;
-    add(std::min(widest, 4), overlaps && weights_ ? 4 : 1);
+    add(weights_ ? std::min(widest, 4) : widest, overlaps && weights_ ? 4 : 1);
     add(std::min(widest, weights_ ? 2 : 4), 1);
     generic_count_ = static_cast<int>(variants_.size());
     for (const int width : {widest, std::min(widest, 4)}) {
@@ -76,7 +76,7 @@ static constexpr int kSpatial = {}, kStrip = {};
         memory_type(dtype_), kind_, window_.size(), variants_[variant].strip,
         by_axis("taps", &ir::WindowAxis::taps), by_axis("stride", &ir::WindowAxis::stride),
         by_axis("dilation", &ir::WindowAxis::dilation));
-    return anchor_module("window.cuh", "window", "WindowProblem",
+    return anchor_module("window", "WindowProblem",
                          config + variants_[variant].epilogue.source, kThreads, 1);
   }
 
