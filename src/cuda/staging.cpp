@@ -4,20 +4,40 @@
 #include <cstring>
 #include <utility>
 
+#include "base/cpu_info.h"
+
 namespace subito::cuda {
 namespace {
 
 constexpr size_t kCapacity = size_t{8} << 20;
 constexpr size_t kAlignment = 256;
 
+/// One core copies several times slower than the bus, so large pieces are shared among a few.
+constexpr int kCopyThreads = 4;
+constexpr size_t kSharedPiece = size_t{2} << 20;
+
 /// A few pieces, none so small that its call costs more than its bytes.
 size_t piece_size(size_t bytes) {
-  return std::clamp(bytes / 4, size_t{256} << 10, size_t{1} << 20);
+  return bytes >= 2 * kSharedPiece ? kSharedPiece : size_t{256} << 10;
 }
 
 }  // namespace
 
-Staging::Staging(CUstream stream) : stream_(stream), memory_(allocate_pinned(kCapacity)) {}
+Staging::Staging(CUstream stream)
+    : stream_(stream),
+      memory_(allocate_pinned(kCapacity)),
+      copiers_(std::min(kCopyThreads, usable_cores())) {}
+
+void Staging::copy_on_host(std::byte* to, const std::byte* from, size_t bytes) {
+  if (bytes < kSharedPiece) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  constexpr size_t kShare = kSharedPiece / 8;
+  copiers_.for_each(kSharedPiece / kShare, [&](int64_t share, int /*worker*/) {
+    std::memcpy(to + share * kShare, from + share * kShare, kShare);
+  });
+}
 
 std::byte* Staging::take(size_t bytes) {
   if (used_ + bytes > kCapacity) finish();
@@ -34,7 +54,7 @@ void Staging::upload(CUdeviceptr to, const std::byte* from, size_t bytes) {
   for (size_t done = 0; done < bytes; done += piece_size(bytes)) {
     const size_t size = std::min(piece_size(bytes), bytes - done);
     std::byte* staged = take(size);
-    std::memcpy(staged, from + done, size);
+    copy_on_host(staged, from + done, size);
     SUBITO_CUDA(cuMemcpyHtoDAsync, to + done, staged, size, stream_);
   }
 }
@@ -65,7 +85,7 @@ void Staging::finish() {
     } else if (!std::exchange(idle, true)) {
       SUBITO_CUDA(cuStreamSynchronize, stream_);
     }
-    std::memcpy(download.to, download.staged, download.bytes);
+    copy_on_host(download.to, download.staged, download.bytes);
   }
   if (!idle) SUBITO_CUDA(cuStreamSynchronize, stream_);
 }

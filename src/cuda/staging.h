@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "cuda/memory.h"
 
 namespace subito::cuda {
@@ -29,9 +30,11 @@ class Staging {
   };
 
   std::byte* take(size_t bytes);
+  void copy_on_host(std::byte* to, const std::byte* from, size_t bytes);
 
   CUstream stream_;
   PinnedMemory memory_;
+  ThreadPool copiers_;
   size_t used_ = 0;
   std::vector<Download> downloads_;
   std::vector<Event> events_;

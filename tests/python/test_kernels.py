@@ -232,3 +232,33 @@ def test_every_candidate_of_the_tuner_is_right(cuda, arithmetic, case, monkeypat
         session = check_convolution(cuda, arithmetic, "Conv", CONVOLUTIONS[case], tune=True)
     assert session.counters()["shapes_tuned"] >= 2
     assert session.counters()["candidates_rejected"] == 0
+
+
+@pytest.mark.parametrize("arithmetic", ["tf32", "fp16"])
+@pytest.mark.parametrize(
+    ("op", "weights", "attributes"),
+    [
+        ("Conv", [72, 40, 1, 1], {}),
+        ("Conv", [256, 40, 3, 3], {"pads": [1, 1, 1, 1]}),
+        ("ConvTranspose", [40, 18, 2, 2], {"strides": [2, 2]}),
+    ],
+)
+def test_candidates_for_many_tiles_are_right(
+    cuda, arithmetic, op, weights, attributes, monkeypatch, capfd
+):
+    monkeypatch.setenv("SUBITO_DUMP", "tuning")
+    nodes = [
+        make_node(op, ["x", "w"], ["t"], **attributes),
+        make_node("MaxPool", ["t"], ["y"], kernel_shape=[2, 2]),
+    ]
+    session = check(
+        cuda,
+        arithmetic,
+        nodes,
+        {"x": ["n", 40, 101, 103]},
+        {"w": integers(weights)},
+        [{"n": 6}],
+        tune=True,
+    )
+    assert capfd.readouterr().err.count(" us ") > 4
+    assert session.counters()["candidates_rejected"] == 0

@@ -46,7 +46,9 @@ class AttentionBlock {
       float scores[Config::kKeys / 8][4] = {};
       score(scores, key_stage(round) + key_warp_ * Config::kKeys * kHeadPitch);
       // Where every key is visible as it is, the scale is left to the exponent's multiplication.
-      const i64 end = Config::kCausal ? least(keys_, first_query_ + query_warp_ * 16 + p_.causal_offset + 1) : keys_;
+      const i64 end = Config::kCausal
+                          ? least(keys_, first_query_ + query_warp_ * 16 + p_.causal_offset + 1)
+                          : keys_;
       const bool plain = !Config::kHasMask && p_.scale > 0 && first_key + Config::kKeys <= end;
       if (!plain) mask(scores, first_key);
       exponentiate(scores, plain ? p_.scale : 1);

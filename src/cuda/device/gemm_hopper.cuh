@@ -16,7 +16,8 @@ void feed_stages(const GemmProblem& p, const GemmTile<Config>& tile, const Stage
   const auto b_element = [&](int k) { return (tile.first_k_tile + k) * Stages<Config>::kElements; };
   const auto copy_b = [&](int k, int stage) {
     stages.filled(stage).arrive_expecting(stages.kABytes + stages.kBBytes);
-    copy_box(stages.b(stage), p.b_map, stages.filled(stage), b_element(k), tile.first_column, b_inner, b_outer);
+    copy_box(stages.b(stage), p.b_map, stages.filled(stage), b_element(k), tile.first_column,
+             b_inner, b_outer);
   };
   const RowFeeder<Config> rows(p, tile);
 

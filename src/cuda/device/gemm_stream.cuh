@@ -2,8 +2,9 @@
 // multiprocessor and its loads run ahead from one tile into the next. `Config::kTeams` teams take
 // tiles in turn, so that one's epilogue hides under another's multiplications.
 //
-// The epilogue works straight from the accumulators. wgmma deals columns to a quad's lanes in pairs;
-// B's rows are copied in an order that makes those pairs join up into each lane's own vectors.
+// The epilogue works straight from the accumulators. wgmma deals columns to a quad's lanes in
+// pairs; B's rows are copied in an order that makes those pairs join up into each lane's own
+// vectors.
 #pragma once
 
 #include "cuda/device/stages.cuh"
@@ -37,8 +38,11 @@ template <class Config, int Blocks, int SpareRegisters, class Epilogue>
 class AccumulatorWriter {
  public:
   /// Starts the first loads.
-  AccumulatorWriter(const GemmProblem& p, const GemmTile<Config>& tile, const Epilogue& epilogue, int first_block)
-      : p_(p), tile_(tile), epilogue_(epilogue),
+  AccumulatorWriter(const GemmProblem& p, const GemmTile<Config>& tile, const Epilogue& epilogue,
+                    int first_block)
+      : p_(p),
+        tile_(tile),
+        epilogue_(epilogue),
         first_row_(first_block * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4) {
     fetch_column(0);
 #pragma unroll
@@ -53,10 +57,12 @@ class AccumulatorWriter {
       float values[kWidth];
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        values[i] = sums[vector % kRows / 2][(group * kWidth / 2 + i / 2) * 4 + vector % 2 * 2 + i % 2];
+        values[i] =
+            sums[vector % kRows / 2][(group * kWidth / 2 + i / 2) * 4 + vector % 2 * 2 + i % 2];
       }
       if (const Place at = place(vector); at.count > 0) {
-        epilogue_.finish(at.row, at.column, at.count, of_column_[group % 2], of_row_[vector % kAhead], values);
+        epilogue_.finish(at.row, at.column, at.count, of_column_[group % 2],
+                         of_row_[vector % kAhead], values);
       }
       if (vector + kAhead < kVectors) fetch_row(vector + kAhead);
     }
@@ -66,7 +72,8 @@ class AccumulatorWriter {
   static constexpr int kWidth = Epilogue::kWidth;
   static constexpr int kRows = 2 * Blocks;
   static constexpr int kVectors = kRows * Config::kColumns / (4 * kWidth);
-  static constexpr int kAhead = least<int>(kVectors, 1 + 4 * SpareRegisters / sizeof(typename Epilogue::OfRow));
+  static constexpr int kAhead =
+      least<int>(kVectors, 1 + 4 * SpareRegisters / sizeof(typename Epilogue::OfRow));
 
   static int column(int group) { return (group * 4 + threadIdx.x % 4) * kWidth; }
   Place place(int vector) const {
@@ -75,11 +82,13 @@ class AccumulatorWriter {
   }
   void fetch_column(int group) {
     const Place at = tile_.template column_place<kWidth>(p_, column(group));
-    of_column_[group % 2] = at.count > 0 ? epilogue_.fetch_column(0, at.column, at.count) : typename Epilogue::OfColumn{};
+    of_column_[group % 2] = at.count > 0 ? epilogue_.fetch_column(0, at.column, at.count)
+                                         : typename Epilogue::OfColumn{};
   }
   void fetch_row(int vector) {
     const Place at = place(vector);
-    of_row_[vector % kAhead] = at.count > 0 ? epilogue_.fetch_row(at.row, at.column, at.count) : typename Epilogue::OfRow{};
+    of_row_[vector % kAhead] = at.count > 0 ? epilogue_.fetch_row(at.row, at.column, at.count)
+                                            : typename Epilogue::OfRow{};
   }
 
   const GemmProblem& p_;
@@ -103,7 +112,8 @@ void multiply_stream(const GemmProblem& p, const Stages<Config>& stages, const E
   for (int turn = team, number = blockIdx.x + team * gridDim.x; number < p.tiles;
        turn += kTeams, number += kTeams * gridDim.x) {
     const GemmTile<Config> tile(p, number);
-    AccumulatorWriter<Config, kBlocks, kSpareRegisters, Epilogue> writer(p, tile, epilogue, first_block);
+    AccumulatorWriter<Config, kBlocks, kSpareRegisters, Epilogue> writer(p, tile, epilogue,
+                                                                         first_block);
     const unsigned before = static_cast<i64>(turn) * p.k_tiles % (2 * p.stages);
     const RingPosition at{static_cast<int>(before % p.stages), before >= p.stages};
     float sums[kBlocks][Config::kColumns / 2] = {};
@@ -113,7 +123,8 @@ void multiply_stream(const GemmProblem& p, const Stages<Config>& stages, const E
     }
     multiply_stages(sums, p, stages, at, p.k_tiles, first_block, [&] {
       if (kTeams == 1 || number + gridDim.x >= p.tiles) return;
-      asm volatile("bar.arrive %0, %1;" ::"r"(1 + (team + 1) % kTeams), "n"(2 * Config::kThreads) : "memory");
+      asm volatile("bar.arrive %0, %1;" ::"r"(1 + (team + 1) % kTeams), "n"(2 * Config::kThreads)
+                   : "memory");
     });
     writer.write(sums);
   }

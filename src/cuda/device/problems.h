@@ -79,7 +79,7 @@ struct GemmProblem {
   int k_tiles_per_split;
   int stages;
   int tiles;
-  int b_stays;  ///< Whether a streaming block keeps all of its B in shared memory.
+  int b_stays;         ///< Whether a streaming block keeps all of its B in shared memory.
   int b_is_constant;   ///< Then B may be read while the kernel before is still running.
   void* partials;      ///< A tile for each block, where splits do not share a cluster.
   unsigned* arrivals;  ///< A counter for each tile, zero between launches.

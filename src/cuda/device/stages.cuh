@@ -1,7 +1,8 @@
 // The pipeline of Hopper's products: a ring of stages that the copy engine fills and wgmma reads.
 //
 // `Config` adds to what `GemmTile` needs: Element; kThreads, those that multiply one tile;
-// kChunkBytes, how much of one tap a copy takes; and `wgmma`, whose operands have to be spelled out.
+// kChunkBytes, how much of one tap a copy takes; and `wgmma`, whose operands have to be spelled
+// out.
 #pragma once
 
 #include "cuda/device/hopper.cuh"
@@ -17,7 +18,8 @@ struct RingPosition {
   }
 };
 
-/// Where the stages are, and the barriers that say when one has been filled and when it has been used.
+/// Where the stages are, and the barriers that say when one has been filled and when it has been
+/// used.
 template <class Config>
 class Stages {
  public:
@@ -26,8 +28,7 @@ class Stages {
   static constexpr int kBBytes = Config::kColumns * kStageBytes;
 
   /// Every thread makes one. The block must synchronise before any uses it.
-  Stages(const GemmProblem& p, char* shared)
-      : barriers_(shared_address(shared)), b_(a(p.stages)) {
+  Stages(const GemmProblem& p, char* shared) : barriers_(shared_address(shared)), b_(a(p.stages)) {
     if (threadIdx.x == blockDim.x - 1) {
       prefetch_map(p.a_map);
       prefetch_map(p.b_map);
@@ -78,8 +79,9 @@ class RowFeeder {
         if (kChunks > 1 && tap >= p_.taps) channel = -kElements;
         int offset[3];
         tile_.tap_offset(p_, tap, offset);
-        copy_windows<Config::kSpatial>(stages.a(stage) + chunk * Config::kRows * Config::kChunkBytes,
-                                       p_.a_map, stages.filled(stage), channel, origin_, image_, offset);
+        copy_windows<Config::kSpatial>(
+            stages.a(stage) + chunk * Config::kRows * Config::kChunkBytes, p_.a_map,
+            stages.filled(stage), channel, origin_, image_, offset);
       }
     }
   }
@@ -106,7 +108,8 @@ void multiply_stages(float (&sums)[Blocks][Config::kColumns / 2], const GemmProb
 #pragma unroll 1
   for (int k = 0; k < k_tiles; ++k, at.advance(p.stages)) {
     const u64 a = describe_matrix<kChunk>(stages.a(at.stage) + first_block * 64 * kChunk);
-    const u64 b = describe_matrix<kStageBytes>(stages.b(Config::kTeams > 0 && p.b_stays ? k : at.stage));
+    const u64 b =
+        describe_matrix<kStageBytes>(stages.b(Config::kTeams > 0 && p.b_stays ? k : at.stage));
     stages.filled(at.stage).wait(at.parity);
     begin_products();
 #pragma unroll

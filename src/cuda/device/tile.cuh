@@ -1,9 +1,9 @@
 // The parts that all tiled products share: which tile a block has, and its way into the epilogue.
 //
 // An epilogue is generated. It handles `kWidth` neighbouring columns at a time, and its loads are
-// apart so that many can be in flight. `fetch_column` and `fetch_row`, both of (row, column, count),
-// give the operands that depend on the column alone and the others. Then comes
-// `finish(row, column, count, of_column, of_row, values)`.
+// apart so that many can be in flight. `fetch_column` and `fetch_row`, both of (row, column,
+// count), give the operands that depend on the column alone and the others. Then comes `finish(row,
+// column, count, of_column, of_row, values)`.
 #pragma once
 
 #include "cuda/device/common.cuh"
@@ -104,7 +104,8 @@ class TileWriter {
   static constexpr bool kOneColumn = Threads % kPerRow == 0;
   static constexpr int kLoadedBytes =
       sizeof(typename Epilogue::OfRow) + (kOneColumn ? 0 : sizeof(typename Epilogue::OfColumn));
-  static constexpr int kInFlight = least((kVectors + Threads - 1) / Threads, kLoadedBytes <= 56 ? 4 : 2);
+  static constexpr int kInFlight =
+      least((kVectors + Threads - 1) / Threads, kLoadedBytes <= 56 ? 4 : 2);
 
   TileWriter(const Epilogue& epilogue, int begin, int end)
       : epilogue_(epilogue), next_(begin + threadIdx.x), end_(end) {}
@@ -138,7 +139,8 @@ class TileWriter {
         const int vector = next_ + i * Threads;
         Accumulator values[kWidth];
         read(vector / kPerRow, vector % kPerRow * kWidth, values);
-        epilogue_.finish(at.row, at.column, at.count, of_column_[kOneColumn ? 0 : i], of_row_[i], values);
+        epilogue_.finish(at.row, at.column, at.count, of_column_[kOneColumn ? 0 : i], of_row_[i],
+                         values);
       }
       next_ += kInFlight * Threads;
       if (next_ >= end_) return;

@@ -123,7 +123,8 @@ void window(const WindowProblem& p, const Epilogue& epilogue) {
 #pragma unroll
       for (Sum& sum : sums[s]) sum /= taps;
     }
-    epilogue.finish(row + s, channel, count, of_column, epilogue.fetch_row(row + s, channel, count), sums[s]);
+    epilogue.finish(row + s, channel, count, of_column, epilogue.fetch_row(row + s, channel, count),
+                    sums[s]);
   }
 }
 

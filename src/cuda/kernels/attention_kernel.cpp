@@ -82,8 +82,8 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
         op_.causal_offset.has_value(), op_.zero_if_all_masked, sizes_.head, sizes_.value,
         layout.query_warps, layout.key_warps, layout.keys);
     const int resident = sizes_.value <= 64 ? std::max(1, 512 / threads(layout)) : 1;
-    return anchor_module("attention", "AttentionProblem",
-                         config + epilogue_.source, threads(layout), resident);
+    return anchor_module("attention", "AttentionProblem", config + epilogue_.source,
+                         threads(layout), resident);
   }
 
   std::vector<int> generic_variants() const override { return {0, 1}; }

@@ -69,9 +69,8 @@ std::string function_name(ir::Fn fn) {
   return name;
 }
 
-std::string anchor_module(std::string_view function,
-                          std::string_view problem, std::string_view definitions, int threads,
-                          int resident_blocks) {
+std::string anchor_module(std::string_view function, std::string_view problem,
+                          std::string_view definitions, int threads, int resident_blocks) {
   return fmt::format(R"(#include "cuda/device/{}.cuh"
 #include "cuda/device/region.cuh"
 using namespace subito::cuda;

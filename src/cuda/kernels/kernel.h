@@ -90,8 +90,7 @@ std::string function_name(ir::Fn fn);
 
 /// A module whose entry point passes a `problem` and an epilogue to `function<Config>` of
 /// device/`function`.cuh. `definitions` has the structs `Config` and `Body`.
-std::string anchor_module(std::string_view function,
-                          std::string_view problem, std::string_view definitions, int threads,
-                          int resident_blocks);
+std::string anchor_module(std::string_view function, std::string_view problem,
+                          std::string_view definitions, int threads, int resident_blocks);
 
 }  // namespace subito::cuda

@@ -253,7 +253,8 @@ Product describe_product(Planner& planner, ir::Step& step, int width) {
   const Dim end = product.b.offset + ceil_div(product.n, 4 * width) * (4 * width) * product.b.pitch;
   product.width = width;
   product.can_stream = product.engine == Engine::Wgmma && width > 1 && product.batch[0] == 1 &&
-                       product.batch[1] == 1 && planner.is_constant(product.b.buffer) && end.is_constant();
+                       product.batch[1] == 1 && planner.is_constant(product.b.buffer) &&
+                       end.is_constant();
   if (product.can_stream) planner.extend_constant(product.b.buffer, end.constant());
   return product;
 }

@@ -44,7 +44,7 @@ struct Product {
   std::array<ir::Dim, 2> batch{1, 1};
   ir::Dim rows_per_batch;
   ir::Dim columns_per_batch;
-  int width = 1;  ///< The epilogue's.
+  int width = 1;            ///< The epilogue's.
   bool can_stream = false;  ///< Whether device/gemm_stream.cuh can run it.
 
   // The rest is for convolutions. One that is a plain product has no axes.

@@ -49,7 +49,8 @@ class ProductKernel : public Kernel {
     const Tile& tile = tiling_.tiles()[variant];
     const bool hopper = product_.engine == Engine::Wgmma;
     const std::string engine =
-        hopper ? fmt::format("static constexpr int kChunkBytes = {}, kTeams = {};\n{}", product_.chunk_bytes, tile.teams,
+        hopper ? fmt::format("static constexpr int kChunkBytes = {}, kTeams = {};\n{}",
+                             product_.chunk_bytes, tile.teams,
                              wgmma_function(product_.dtype, tile.columns))
                : fmt::format(
                      "static constexpr int kStages = {};\nusing Math = {}<Element, kRows, "
@@ -68,7 +69,8 @@ static constexpr bool kTransposed = {};
                     product_.axes.size(), product_.transposed, engine);
     std::string name = "gemm";
     if (hopper) name += tile.teams > 0 ? "_stream" : "_hopper";
-    return anchor_module(name, "GemmProblem", config + epilogue_.source, threads(tile), tile.resident);
+    return anchor_module(name, "GemmProblem", config + epilogue_.source, threads(tile),
+                         tile.resident);
   }
 
   std::vector<int> generic_variants() const override { return generic_; }
@@ -107,7 +109,8 @@ static constexpr bool kTransposed = {};
     problem.stages = choice.stages;
     if (product_.engine == Engine::Wgmma && at.k_tiles > 0) {
       problem.a_map = map_a(product_, bindings, tile.rows);
-      problem.b_map = (tile.teams > 0 ? map_interleaved_b : map_b)(product_, bindings, tile.columns);
+      problem.b_map =
+          (tile.teams > 0 ? map_interleaved_b : map_b)(product_, bindings, tile.columns);
     }
     Launch launch{.blocks = tiling_.tile_count(tile, at),
                   .splits = choice.splits,
@@ -129,7 +132,7 @@ static constexpr bool kTransposed = {};
  private:
   int threads(const Tile& tile) const {
     if (tile.teams > 0) return tile.teams * tile.threads + 128;
- return tile.threads + (product_.engine == Engine::Wgmma ? 32 : 0);
+    return tile.threads + (product_.engine == Engine::Wgmma ? 32 : 0);
   }
 
   ProductSize size(Symbols symbols) const {

@@ -153,7 +153,9 @@ class FoldKernel : public RegionKernel {
         power_of_two_above(ceil_div(int64_t{multiprocessors_} * 1024, items), kMostThreads);
     Launch launch{.body = body().bind(bindings)};
     if (along_rows_) {
-      launch.width = std::min(power_of_two_above(ceil_div(length, in_registers_ ? 1 : 4), kMostThreads), std::max(wanted, 128));
+      launch.width =
+          std::min(power_of_two_above(ceil_div(length, in_registers_ ? 1 : 4), kMostThreads),
+                   std::max(wanted, 128));
       if (in_registers_ && length > 32) launch.width = static_cast<int>(round_up(length, 32));
       launch.height = std::max(1, 128 / launch.width);
       launch.blocks = ceil_div(items, launch.height);
@@ -161,8 +163,9 @@ class FoldKernel : public RegionKernel {
     }
     launch.width = std::clamp(power_of_two_above(items / multiprocessors_ / 2, 32), 2, 32);
     const int most_threads = launch.width <= 4 ? kMostThreads : 256;
-    launch.height = std::clamp(std::min(wanted, power_of_two_above(ceil_div(length, length > 256 ? 8 : 4), kMostThreads)),
-                               32 / launch.width, most_threads / launch.width);
+    launch.height = std::clamp(
+        std::min(wanted, power_of_two_above(ceil_div(length, length > 256 ? 8 : 4), kMostThreads)),
+        32 / launch.width, most_threads / launch.width);
     launch.blocks = ceil_div(items, launch.width);
     launch.shared_bytes = launch.width * launch.height / 32 * launch.width * width_ * 8;
     return launch;

@@ -290,22 +290,26 @@ Body write_epilogue(const RegionSpec& spec, int width) {
   std::vector<int> by_row;
   for (int index = 0; index < std::ssize(region.code); ++index) {
     if (writer.plain_load(index) == nullptr) continue;
-    ((writer.varying(index) & ((1U << rows.size()) - 1)) == 0 ? by_column : by_row).push_back(index);
+    ((writer.varying(index) & ((1U << rows.size()) - 1)) == 0 ? by_column : by_row)
+        .push_back(index);
   }
   const auto begin = [&] {
     writer.line("const int count = kWhole ? kWidth : available;");
     writer.line("const i64 i{} = column;", rows.size());
     writer.coordinates("row", rows);
   };
-  const auto write_fetch = [&](const char* type, const char* function, const std::vector<int>& loads) {
+  const auto write_fetch = [&](const char* type, const char* function,
+                               const std::vector<int>& loads) {
     writer.line("struct {} {{ {} }};", type, join(loads, " ", [&](int index) {
                   return fmt::format("{} r{};", writer.loaded_type(index), index);
                 }));
-    writer.block(fmt::format("{} {}(i64 row, i64 column, int available) const", type, function), [&] {
-      begin();
-      writer.define(loads);
-      writer.line("return {{{}}};", join(loads, ", ", [](int index) { return fmt::format("r{}", index); }));
-    });
+    writer.block(
+        fmt::format("{} {}(i64 row, i64 column, int available) const", type, function), [&] {
+          begin();
+          writer.define(loads);
+          writer.line("return {{{}}};",
+                      join(loads, ", ", [](int index) { return fmt::format("r{}", index); }));
+        });
   };
   const auto unpack = [&](const char* from, const std::vector<int>& loads) {
     for (const int index : loads) {
@@ -318,7 +322,8 @@ Body write_epilogue(const RegionSpec& spec, int width) {
   write_fetch("OfColumn", "fetch_column", by_column);
   write_fetch("OfRow", "fetch_row", by_row);
   writer.block(
-      "template <class T>\nvoid finish(i64 row, i64 column, int available, const OfColumn& of_column, "
+      "template <class T>\nvoid finish(i64 row, i64 column, int available, const OfColumn& "
+      "of_column, "
       "const OfRow& of_row, const T (&anchor)[kWidth]) const",
       [&] {
         begin();

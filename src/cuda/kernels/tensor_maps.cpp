@@ -47,14 +47,17 @@ void* first_element(const Product& product, const Product::Operand& operand,
 }
 
 /// `box` has the tile's size along each axis after the first.
-TensorMap map_boxes(const Product& product, void* data, const MapAxes& axes, std::array<int, 4> box) {
-  std::array<cuuint32_t, 5> sizes{static_cast<cuuint32_t>(kStageBytes / element_size(product.dtype))};
+TensorMap map_boxes(const Product& product, void* data, const MapAxes& axes,
+                    std::array<int, 4> box) {
+  std::array<cuuint32_t, 5> sizes{
+      static_cast<cuuint32_t>(kStageBytes / element_size(product.dtype))};
   std::ranges::copy(box, sizes.begin() + 1);
   constexpr std::array<cuuint32_t, 5> kSteps{1, 1, 1, 1, 1};
   CUtensorMap map;
-  SUBITO_CUDA(cuTensorMapEncodeTiled, &map, data_type(product.dtype), axes.rank(), data, axes.sizes(),
-              axes.strides(), sizes.data(), kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  SUBITO_CUDA(cuTensorMapEncodeTiled, &map, data_type(product.dtype), axes.rank(), data,
+              axes.sizes(), axes.strides(), sizes.data(), kSteps.data(),
+              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return std::bit_cast<TensorMap>(map);
 }
 

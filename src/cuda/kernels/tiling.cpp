@@ -10,17 +10,19 @@ namespace subito::cuda {
 namespace {
 
 constexpr std::array kWgmmaTiles{
-    Tile{64, 16, 128, 4, false},   Tile{64, 32, 128, 4, true},   Tile{64, 48, 128, 3, false},
+    Tile{64, 16, 128, 4, false},   Tile{64, 32, 128, 4, true},   Tile{64, 48, 128, 3, true},
     Tile{64, 64, 128, 3, true},    Tile{64, 96, 128, 3, false},  Tile{64, 128, 128, 3, false},
     Tile{128, 16, 256, 3, false},  Tile{128, 32, 256, 3, true},  Tile{128, 64, 256, 2, true},
     Tile{128, 96, 256, 2, false},  Tile{128, 128, 256, 2, true}, Tile{128, 192, 256, 1, false},
     Tile{128, 256, 256, 1, false}, Tile{256, 32, 256, 2, false}, Tile{256, 64, 256, 2, false},
     Tile{256, 128, 256, 1, false}};
 constexpr std::array kStreamingTiles{
-    Tile{128, 32, 128, 1, false, 3},  Tile{128, 64, 128, 1, false, 3},  Tile{64, 96, 128, 1, false, 3},
-    Tile{64, 128, 128, 1, false, 3},  Tile{256, 64, 128, 1, false, 2},  Tile{128, 96, 128, 1, false, 2},
-    Tile{128, 128, 128, 1, false, 2}, Tile{128, 160, 128, 1, false, 2}, Tile{128, 192, 256, 1, false, 1},
-    Tile{128, 256, 256, 1, false, 1}, Tile{256, 128, 256, 1, false, 1}, Tile{192, 192, 384, 1, false, 1}};
+    Tile{128, 32, 128, 1, false, 3},  Tile{128, 64, 128, 1, false, 3},
+    Tile{64, 96, 128, 1, false, 3},   Tile{64, 128, 128, 1, false, 3},
+    Tile{256, 64, 128, 1, false, 2},  Tile{128, 96, 128, 1, false, 2},
+    Tile{128, 128, 128, 1, false, 2}, Tile{128, 160, 128, 1, false, 2},
+    Tile{128, 192, 256, 1, false, 1}, Tile{128, 256, 256, 1, false, 1},
+    Tile{256, 128, 256, 1, false, 1}, Tile{192, 192, 384, 1, false, 1}};
 constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true}, Tile{64, 64, 128, 3, true},
                                Tile{128, 32, 128, 2, false}, Tile{128, 64, 128, 2, true},
                                Tile{128, 128, 256, 1, true}};
@@ -46,7 +48,8 @@ Tiling::Tiling(const Product& product, const GpuInfo& gpu)
   if (engine_ == Engine::Mma) all = kMmaTiles;
   if (engine_ == Engine::Wgmma) all = kWgmmaTiles;
   std::ranges::copy_if(all, std::back_inserter(tiles_), [&](const Tile& tile) {
-    return shared_bytes(tile, 2) <= shared_per_block_; });
+    return shared_bytes(tile, 2) <= shared_per_block_;
+  });
   if (product.can_stream) std::ranges::copy(kStreamingTiles, std::back_inserter(tiles_));
 }
 
@@ -58,12 +61,14 @@ Tiling::Stream Tiling::stream(const Tile& tile, const ProductSize& size) const {
   // B can stay if a block always has the same columns, and that leaves A enough stages.
   const int64_t whole_b = size.k_tiles * tile.columns * kStageBytes;
   if (across <= 4 && whole_b + std::max(3 * a_bytes, 64 << 10) <= room) {
-    const auto stages = static_cast<int>(std::min<int64_t>((room - whole_b) / a_bytes, kMostStages));
+    const auto stages =
+        static_cast<int>(std::min<int64_t>((room - whole_b) / a_bytes, kMostStages));
     return {std::min(tiles, multiprocessors_ / across * across), true, stages,
             static_cast<int>(kBarrierBytes + whole_b) + stages * a_bytes};
   }
   const int stages = std::min(room / stage_bytes(tile), kMostStages);
-  return {std::min<int64_t>(tiles, multiprocessors_), false, stages, kBarrierBytes + stages * stage_bytes(tile)};
+  return {std::min<int64_t>(tiles, multiprocessors_), false, stages,
+          kBarrierBytes + stages * stage_bytes(tile)};
 }
 
 /// Streaming pays once a multiprocessor has several tiles. Ranked by the loads of the busiest.
@@ -73,7 +78,9 @@ std::vector<Choice> Tiling::promising_streams(const ProductSize& size) const {
   for (int variant = 0; variant < std::ssize(tiles_); ++variant) {
     const Tile& tile = tiles_[variant];
     const int64_t tiles = tile_count(tile, size);
-    if (tile.teams == 0 || size.k_tiles == 0 || 4 * tiles < int64_t{3} * multiprocessors_ * std::min(tile.teams, 2)) continue;
+    if (tile.teams == 0 || size.k_tiles == 0 ||
+        4 * tiles < int64_t{3} * multiprocessors_ * std::min(tile.teams, 2))
+      continue;
     const int64_t area = int64_t{tile.rows} * tile.columns;
     const int64_t loads = stream(tile, size).b_stays ? tile.rows * kStageBytes : stage_bytes(tile);
     const int64_t cycles = size.k_tiles * std::max(area / 32, loads / 48) + area / 8 / tile.teams;
@@ -82,7 +89,8 @@ std::vector<Choice> Tiling::promising_streams(const ProductSize& size) const {
   std::ranges::sort(ranked);
   std::vector<Choice> choices;
   for (const auto& [cycles, variant] : ranked) {
-    if (choices.size() < kMostStreams && 2 * cycles <= 3 * ranked[0].first) choices.push_back({variant});
+    if (choices.size() < kMostStreams && 2 * cycles <= 3 * ranked[0].first)
+      choices.push_back({variant});
   }
   return choices;
 }
@@ -132,28 +140,34 @@ void Tiling::for_each_split(int variant, const ProductSize& size, Visit visit) c
   }
 }
 
+// The numbers for wgmma are a least-squares fit to 12,000 timings of the benchmark's layers on an
+// H100. The other engines differ in their rate of arithmetic and in the cost of a split.
 double Tiling::estimated_cycles(const Choice& choice, const ProductSize& size) const {
   const Tile& tile = tiles_[choice.variant];
-  const double rows = tile.rows;
-  const double area = rows * tile.columns;
+  const bool hopper = engine_ == Engine::Wgmma;
+  const double area = tile.rows * tile.columns;
   const auto k_tiles = static_cast<double>(ceil_div(size.k_tiles, choice.splits));
-  const int64_t in_turn = ceil_div(tile_count(tile, size) * choice.splits, multiprocessors_);
+  // Larger clusters do not divide the groups that multiprocessors come in.
+  const int usable = hopper && choice.splits > 2 ? multiprocessors_ * 10 / 11 : multiprocessors_;
+  const int64_t in_turn = ceil_div(tile_count(tile, size) * choice.splits, usable);
   const int resident =
       std::clamp(shared_per_multiprocessor_ / (shared_bytes(tile, choice.stages) + kReservedBytes),
                  1, tile.resident);
+  const auto waves = static_cast<double>(ceil_div(in_turn, resident));
 
-  // A multiprocessor's blocks share its arithmetic and its loads, and hide each other's latency.
-  double arithmetic = area / 4;
-  if (engine_ == Engine::Mma) arithmetic = area / 18;
-  if (engine_ == Engine::Wgmma) arithmetic = std::max(area / 32, rows + area / 64);
-  const double stage = std::max(arithmetic, stage_bytes(tile) / 48.0);
-  const double epilogue = area / choice.splits / 12;
-  const double merge = engine_ == Engine::Wgmma ? 700 + area / 8 : 2500 + area * choice.splits / 8;
-  const double latency = 2400 + epilogue + (choice.splits > 1 ? merge : 0) +
-                         k_tiles * std::max(stage, 1000.0 / choice.stages);
+  double results_per_cycle = engine_ == Engine::Mma ? 18 : 4;
+  if (hopper) results_per_cycle = 37;
+  const double stage = std::max(area / results_per_cycle, stage_bytes(tile) / 67.0);
+  double epilogue = area / choice.splits / 3;
+  double wait = 2700;
+  if (choice.splits > 1) {
+    epilogue += hopper ? area / 8 : area * choice.splits / 6;
+    wait += (hopper ? 1700 : 3000) + 70 * choice.splits;
+  }
+  // A multiprocessor's blocks share its arithmetic and its loads, and hide each other's waits.
+  const double alone = wait + epilogue + k_tiles * std::max(stage, 70 + 510.0 / choice.stages);
   const double busy = static_cast<double>(in_turn) * (k_tiles * stage + epilogue);
-  return std::max(static_cast<double>(ceil_div(in_turn, resident)) * latency,
-                  busy + latency - k_tiles * stage - epilogue);
+  return std::max(waves * alone, busy + wait * (1 + 0.7 * (waves - 1) / resident));
 }
 
 Choice Tiling::best(const ProductSize& size, std::span<const int> variants) const {
@@ -187,8 +201,8 @@ std::vector<Choice> Tiling::promising(const ProductSize& size) const {
     });
   }
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
-  constexpr size_t kMostCandidates = 48;
-  constexpr double kModelError = 1.7;
+  constexpr size_t kMostCandidates = 28;
+  constexpr double kModelError = 1.35;
   std::vector<Choice> choices = promising_streams(size);
   for (const auto& [cycles, choice] : ranked) {
     if (choices.size() == kMostCandidates || cycles > kModelError * ranked[0].first) break;

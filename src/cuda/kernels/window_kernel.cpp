@@ -76,8 +76,8 @@ static constexpr int kSpatial = {}, kStrip = {};
         memory_type(dtype_), kind_, window_.size(), variants_[variant].strip,
         by_axis("taps", &ir::WindowAxis::taps), by_axis("stride", &ir::WindowAxis::stride),
         by_axis("dilation", &ir::WindowAxis::dilation));
-    return anchor_module("window", "WindowProblem",
-                         config + variants_[variant].epilogue.source, kThreads, 1);
+    return anchor_module("window", "WindowProblem", config + variants_[variant].epilogue.source,
+                         kThreads, 1);
   }
 
   std::vector<int> generic_variants() const override {
