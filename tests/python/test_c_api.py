@@ -114,9 +114,8 @@ def test_exec_beats_an_rpath(client, model_paths, tmp_path):
 def swapped(program, *arguments, **options):
     """Runs a program as if the real library had been replaced by ours."""
     loader = re.search(r"interpreter: (.*)]", run("readelf", "-l", program).stdout)[1]
-    return run(
-        loader, "--inhibit-rpath", "", "--library-path", COMPAT, program, *arguments, **options
-    )
+    path = os.pathsep.join(filter(None, [str(COMPAT), os.environ.get("LD_LIBRARY_PATH")]))
+    return run(loader, "--inhibit-rpath", "", program, *arguments, LD_LIBRARY_PATH=path, **options)
 
 
 def test_only_the_library_is_swapped(client, model_paths, tmp_path):
