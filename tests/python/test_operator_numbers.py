@@ -57,6 +57,10 @@ def test_a_cast_to_a_narrow_integer_wraps(backend, name):
     x = np.concatenate([np.arange(-20, 20), [2**40 + 3, -(2**40) - 3]])
     expected = (x - info.min) % (info.max - info.min + 1) + info.min
     assert_same(run(backend, "Cast", x, to=number_of(dtype)).astype(np.int64), expected)
+    for real in (np.float16, np.float32):
+        fractional = (x[:40] + np.sign(x[:40]) / 2).astype(real)
+        found = run(backend, "Cast", fractional, to=number_of(dtype))
+        assert_same(found.astype(np.int64), expected[:40])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 // Conversions between numeric types.
 #include "onnx/ops/arguments.h"
-#include "onnx/ops/layers.h"
 #include "onnx/ops/standard.h"
 
 namespace subito::onnx {
@@ -8,20 +7,12 @@ namespace {
 
 using Mode = ir::Cast::Mode;
 
-/// The low bits of an integer, as an integer type narrower than a byte.
+/// The low bits of a number's whole part, as an integer type narrower than a byte. ONNX leaves a
+/// float outside the type's range undefined, and ONNX Runtime wraps it too.
 Value wrap_to(Value x, DType dtype) {
   const int spare = 8 - bit_width(dtype);
   const Value raised = pointwise(Fn::ShiftLeft, {cast(x, register_type(dtype)), spare});
   return cast(pointwise(Fn::ShiftRight, {raised, spare}), dtype);
-}
-
-/// ONNX leaves a float outside the type's range undefined. Its reference gives 0.
-Value to_narrow_integer(Value x, DType dtype) {
-  if (!is_float(x.dtype())) return wrap_to(x, dtype);
-  const int values = 1 << bit_width(dtype);
-  const int lowest = is_signed(dtype) ? -values / 2 : 0;
-  const Value real = widen(x);
-  return cast(select((real > lowest - 1) & (real < lowest + values), real, 0), dtype);
 }
 
 /// Float8E8M0 is float32's exponent field, so rounding is a carry out of the mantissa.
@@ -52,7 +43,7 @@ Value convert_to(NodeImporter& node, DType dtype) {
   const bool saturates = is_float8 && node.flag("saturate", true);
   if (dtype == x.dtype()) return x;
   if (dtype == DType::Float8E8M0) return to_power_of_two(node, x);
-  if (is_integer(dtype) && bit_width(dtype) < 8) return to_narrow_integer(x, dtype);
+  if (is_integer(dtype) && bit_width(dtype) < 8) return wrap_to(x, dtype);
   return cast(x, dtype, saturates ? Mode::Saturate : Mode::Convert);
 }
 
