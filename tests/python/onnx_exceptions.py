@@ -17,5 +17,15 @@ EXCEPTIONS = {
     ),
 }
 
+# The same, for one back end only.
+EXCEPTIONS_BY_BACKEND = {
+    "cuda": {
+        "node/attention_4d(_causal)?_fp16": (
+            "two float16 ulps off in one or two of 192 elements: the kernel rounds softmax weights "
+            "to float16 for the tensor cores, and the expected values are rounded at each step"
+        ),
+    },
+}
+
 # These expect the numbers of NumPy's generator, so only their shapes and dtypes are compared.
 RANDOM_VALUED = "node/bernoulli.*|node/training_dropout(_default)?(_mask)?"

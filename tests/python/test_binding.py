@@ -1,6 +1,8 @@
 """OrtValue, IOBinding and DLPack: memory that stays where it is."""
 
 import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -22,6 +24,16 @@ STEP = make_model(
     ],
     {"x": SQUARE, "state": SQUARE},
     {"next": SQUARE, "y": SQUARE},
+)
+# Three kernels, since fewer are launched without a graph.
+CHAIN = make_model(
+    [
+        helper.make_node("MatMul", ["x", "state"], ["once"]),
+        helper.make_node("MatMul", ["once", "x"], ["twice"]),
+        helper.make_node("MatMul", ["twice", "state"], ["next"]),
+    ],
+    {"x": SQUARE, "state": SQUARE},
+    {"next": SQUARE},
 )
 # Past the point at which a shape is replayed as a CUDA graph.
 ROUNDS = 8
@@ -76,27 +88,68 @@ def test_outputs_allocated_on_a_device(backend, step):
     np.testing.assert_equal([it.numpy() for it in kept], [-X[:n, :n] for n in (4, 2, 3)])
 
 
-def test_other_buffers_between_replays(backend, step):
-    binding = step.io_binding()
-    rounds = []
-    for i in range(ROUNDS):
-        x, state = (OrtValue.ortvalue_from_numpy(it, backend.name) for it in (X + i, X * i))
-        result = OrtValue.ortvalue_from_shape_and_type([4, 4], np.float32, backend.name)
-        binding.bind_input("x", backend.name, 0, np.float32, (4, 4), x.data_ptr())
-        binding.bind_input(
-            name="state",
-            device_type=backend.name,
-            device_id=0,
-            element_type=TensorProto.FLOAT,
-            shape=[4, 4],
-            buffer_ptr=state.data_ptr(),
-        )
-        binding.bind_output("next", backend.name, 0, np.float32, (4, 4), result.data_ptr())
-        step.run_with_iobinding(binding)
-        rounds.append((x, state, result))
-    for i, (_, _, result) in enumerate(rounds):
-        np.testing.assert_array_equal(result.numpy(), X.T * i + X + i)
-    assert (step.counters()["graph_replays"] > 0) == (backend.name == "cuda")
+def run_chain(backend, session, size, seed):
+    """Runs CHAIN on new buffers. Returns them, the result last, and what that must hold."""
+    a, b = np.random.default_rng(seed).integers(-1, 2, (2, size, size)).astype(np.float32)
+    x, state = (OrtValue.ortvalue_from_numpy(it, backend.name) for it in (a, b))
+    result = OrtValue.ortvalue_from_shape_and_type(a.shape, np.float32, backend.name)
+    binding = session.io_binding()
+    binding.bind_input("x", backend.name, 0, np.float32, a.shape, x.data_ptr())
+    binding.bind_input(
+        name="state",
+        device_type=backend.name,
+        device_id=0,
+        element_type=TensorProto.FLOAT,
+        shape=list(a.shape),
+        buffer_ptr=state.data_ptr(),
+    )
+    binding.bind_output("next", backend.name, 0, np.float32, a.shape, result.data_ptr())
+    session.run_with_iobinding(binding)
+    return (x, state, result), a @ b @ a @ b
+
+
+def assert_chains(rounds):
+    for buffers, expected in rounds:
+        np.testing.assert_array_equal(buffers[-1].numpy(), expected)
+
+
+def test_other_buffers_and_a_grown_arena_between_replays(backend):
+    session = backend.session(CHAIN)
+    rounds = [run_chain(backend, session, 4, seed) for seed in range(ROUNDS)]
+    before = session.counters()
+    rounds.append(run_chain(backend, session, 768, 0))
+    rounds += [run_chain(backend, session, 4, ROUNDS + seed) for seed in range(ROUNDS)]
+    assert_chains(rounds)
+    after = session.counters()
+    assert after["arena_growths"] > before["arena_growths"]
+    if backend.name == "cuda":
+        assert before["graphs_built"] == after["graphs_built"] == 1
+        assert 0 < before["graph_replays"] == after["graph_replays"] - ROUNDS
+
+
+def test_another_thread_keeps_synchronising_the_device(backend):
+    session = backend.session(CHAIN)
+    sizes = range(4, 24)
+    begun, done = threading.Event(), threading.Event()
+
+    def synchronise():
+        binding = session.io_binding()
+        while not done.wait(1e-5):
+            binding.synchronize_inputs()
+            begun.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(synchronise)
+        try:
+            assert begun.wait(60)
+            rounds = [run_chain(backend, session, n, seed) for n in sizes for seed in range(ROUNDS)]
+        finally:
+            done.set()
+            other.result()
+    assert_chains(rounds)
+    if backend.name == "cuda":
+        assert session.counters()["graphs_built"] == len(sizes)
+        assert session.counters()["graph_replays"] >= len(sizes)
 
 
 @pytest.mark.parametrize("waits", ["0", "1"])

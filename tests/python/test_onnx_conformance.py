@@ -1,6 +1,7 @@
 """ONNX's own test suite, with its own tolerances."""
 
 import functools
+import itertools
 import re
 
 import numpy as np
@@ -8,26 +9,22 @@ import onnx
 import pytest
 
 from onnx_cases import load_cases
-from onnx_exceptions import EXCEPTIONS, RANDOM_VALUED
+from onnx_exceptions import EXCEPTIONS, EXCEPTIONS_BY_BACKEND, RANDOM_VALUED
 
 all_cases = functools.cache(load_cases)
 
 
 def pytest_generate_tests(metafunc):
     if "case" in metafunc.fixturenames:
-        metafunc.parametrize("case", [as_parameter(case) for case in all_cases()])
+        metafunc.parametrize("case", all_cases(), ids=lambda case: case.name)
     if "node_case" in metafunc.fixturenames:
-        cases = [c for c in all_cases() if c.name.startswith("node/") and not reasons_for(c)]
+        cases = [c for c in all_cases() if c.name.startswith("node/") and not reasons_for(c, "cpu")]
         metafunc.parametrize("node_case", cases, ids=lambda case: case.name)
 
 
-def reasons_for(case):
-    return [reason for pattern, reason in EXCEPTIONS.items() if re.fullmatch(pattern, case.name)]
-
-
-def as_parameter(case):
-    marks = [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons_for(case)]
-    return pytest.param(case, id=case.name, marks=marks)
+def reasons_for(case, backend_name):
+    listed = EXCEPTIONS | EXCEPTIONS_BY_BACKEND.get(backend_name, {})
+    return [reason for pattern, reason in listed.items() if re.fullmatch(pattern, case.name)]
 
 
 def is_text(value):
@@ -63,7 +60,9 @@ def assert_numbers_match(actual, expected, case):
     )
 
 
-def test_case(backend, case):
+def test_case(backend, case, request):
+    for reason in reasons_for(case, backend.name):
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     session = backend.session(case.model)
     has_text = False
     for feed, expected in case.data_sets:
@@ -95,6 +94,8 @@ def test_case_unoptimised_with_symbolic_sizes_and_folded(cpu, node_case):
     check("all")
 
 
-@pytest.mark.parametrize("pattern", [*EXCEPTIONS, RANDOM_VALUED])
+@pytest.mark.parametrize(
+    "pattern", [*EXCEPTIONS, *itertools.chain(*EXCEPTIONS_BY_BACKEND.values()), RANDOM_VALUED]
+)
 def test_every_listed_pattern_names_a_case(pattern):
     assert any(re.fullmatch(pattern, case.name) for case in all_cases())
