@@ -16,6 +16,7 @@ INTRODUCTION = """\
 
 Subito runs the operators below, in opsets 7 to {newest}. "Versions" lists the opsets in which ONNX
 defined or changed an operator. In a CUDA session all run on the GPU, except those marked "host".
+Cast and TfIdfVectorizer use the host only to read or write strings.
 A model that needs any other operator is refused at load, with a list of what is missing.
 """
 
@@ -27,7 +28,6 @@ CHOICES = """\
 | Integer overflow | It wraps. |
 | An integer divided by zero, in Div or Mod | 0 |
 | Cast of a float that the integer type cannot hold | It saturates to int64, then wraps. NaN is 0. |
-| The same, to a 4-bit or 2-bit integer | 0 |
 | NaN in Min, Max, ReduceMin, ReduceMax, ArgMin or ArgMax | The NaN wins. |
 | NaN in TopK or Unique | It is larger than any number, and equal to other NaNs. |
 | An index out of range in a gather or scatter | The run fails, and the session stays usable. |

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "onnx/limits.h"
 #include "onnx/registry.h"
+#include "onnx/token_pool.h"
 
 namespace subito::flow {
 namespace {
@@ -52,6 +53,7 @@ HostStep find_host_step(const onnx::Node& node) {
     const auto* dtype = to != nullptr ? std::get_if<int64_t>(&to->value) : nullptr;
     return dtype != nullptr && *dtype == static_cast<int64_t>(DType::String) ? cast_text : nullptr;
   }
+  if (onnx::has_string_pool(node)) return number_text;
   for (const auto table : {loop_operators(), sequence_operators(), text_operators()}) {
     for (const HostOperator& row : table) {
       if (node.is(row.name)) return row.step;

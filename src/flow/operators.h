@@ -21,7 +21,8 @@ std::span<const HostOperator> sequence_operators();
 /// These compute on the host. The others only move tensors, on the device.
 std::span<const HostOperator> text_operators();
 void regex_full_match(HostNode& node);
-void tf_idf_vectorizer(HostNode& node);
+/// The first half of a TfIdfVectorizer on strings.
+void number_text(HostNode& node);
 /// Cast and CastLike, when one side is text.
 void cast_text(HostNode& node);
 

@@ -11,6 +11,7 @@
 #include "flow/operators.h"
 #include "flow/unicode.h"
 #include "ir/scalar.h"
+#include "onnx/token_pool.h"
 
 namespace subito::flow {
 namespace {
@@ -220,15 +221,31 @@ void cast(HostNode& node) {
   node.set(0, {tensor, Held::Kind::Data, node.input(0).fixed_axes});
 }
 
+void number_tokens(HostNode& node) {
+  const Tensor& tokens = node.read(0);
+  if (tokens.dtype() != DType::String) {
+    fail(ErrorCode::InvalidModel, "the pool holds strings, but the input is {}",
+         to_string(tokens.dtype()));
+  }
+  const std::vector<int64_t> numbers =
+      onnx::number_tokens(node.node().attribute<std::vector<std::string>>("pool_strings"),
+                          tokens.values<std::string>());
+  node.set(0, {make_tensor(DType::Int64, tokens.shape(), numbers), Held::Kind::Data,
+               node.input(0).fixed_axes});
+}
+
 constexpr HostOperator kOperators[] = {
-    {"RegexFullMatch", counted<regex_full_match>},    {"StringConcat", counted<string_concat>},
-    {"StringNormalizer", counted<string_normalizer>}, {"StringSplit", counted<string_split>},
-    {"TfIdfVectorizer", counted<tf_idf_vectorizer>},
+    {"RegexFullMatch", counted<regex_full_match>},
+    {"StringConcat", counted<string_concat>},
+    {"StringNormalizer", counted<string_normalizer>},
+    {"StringSplit", counted<string_split>},
 };
 
 }  // namespace
 
 void cast_text(HostNode& node) { counted<cast>(node); }
+
+void number_text(HostNode& node) { counted<number_tokens>(node); }
 
 std::span<const HostOperator> text_operators() { return kOperators; }
 

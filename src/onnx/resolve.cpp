@@ -8,6 +8,7 @@
 #include "onnx/flex_attention.h"
 #include "onnx/limits.h"
 #include "onnx/proto.h"
+#include "onnx/token_pool.h"
 
 namespace subito::onnx {
 namespace {
@@ -183,6 +184,12 @@ class Resolver {
     return slot;
   }
 
+  /// A slot that no name of the model refers to.
+  Slot define_hidden(std::string_view description) {
+    Scope unnamed;
+    return define(unnamed, description);
+  }
+
   Graph resolve_graph(const GraphProto& proto, const Scope& outer, int depth) {
     Scope scope{&outer, outer.opsets, outer.arguments, outer.prefix};
     for (const auto& [name, tensor] : proto.initializers) {
@@ -279,11 +286,10 @@ class Resolver {
     if (node.is("Constant") && node.outputs.size() == 1) {
       if (node.outputs[0] != kOmitted) model_.constants[node.outputs[0]] = constant_value(node);
     } else if (is_flex_attention(node)) {
-      const auto new_slot = [&] {
-        Scope unnamed;
-        return define(unnamed, "FlexAttention's scores");
-      };
-      split_flex_attention(std::move(node), new_slot, graph.nodes);
+      split_flex_attention(
+          std::move(node), [&] { return define_hidden("FlexAttention's scores"); }, graph.nodes);
+    } else if (has_string_pool(node)) {
+      split_string_pool(std::move(node), define_hidden("TfIdfVectorizer's tokens"), graph.nodes);
     } else {
       graph.nodes.push_back(std::move(node));
     }

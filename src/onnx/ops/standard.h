@@ -16,6 +16,7 @@ std::span<const Operator> flex_attention_operators();
 std::span<const Operator> generator_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> matrix_operators();
+std::span<const Operator> ngram_operators();
 std::span<const Operator> quantization_operators();
 std::span<const Operator> random_operators();
 std::span<const Operator> reduction_operators();
