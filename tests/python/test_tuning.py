@@ -73,7 +73,7 @@ def test_answers_are_right_before_during_and_after(cuda, cache):
 def test_state_bound_in_place_is_not_disturbed(cuda, cache):
     session = cuda.session(MODEL, use_tf32=True)
     expected = X
-    state = OrtValue.ortvalue_from_numpy(X, "cuda")
+    state = OrtValue.ortvalue_from_numpy(X.copy(), "cuda")
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", OrtValue.ortvalue_from_numpy(X, "cuda"))
     binding.bind_ortvalue_input("state", state)
