@@ -19,9 +19,10 @@ Module::Module(const Gpu& gpu, const std::string& image) : gpu_(gpu) {
   SUBITO_CUDA(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_);
   SUBITO_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
               gpu.info().shared_per_block - static_bytes);
-  if (const std::string x = environment_variable("SUBITO_X_CARVEOUT"); !x.empty()) {
+  // Kernels that split a multiprocessor's memory differently cannot overlap on it.
+  if (gpu.info().has_dependent_launch()) {
     SUBITO_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                std::stoi(x));
+                CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
   }
 }
 

@@ -27,6 +27,7 @@ struct KernelPlan {
 struct PlanOptions {
   GpuInfo gpu;
   bool use_tf32 = true;
+  bool deterministic = false;  ///< Whether scatters apply their updates in order.
 };
 
 KernelPlan plan_kernels(ir::Schedule schedule, const PlanOptions& options);

@@ -59,20 +59,37 @@ extern "C" __global__ void __launch_bounds__({}) run(const __grid_constant__ Bod
   Body body_;
 };
 
-/// A thread for each vector.
+/// A thread for each vector. For a scatter that must be `ordered`, a thread instead goes through
+/// all the points that may store to the same places.
 class MapKernel : public RegionKernel {
  public:
-  explicit MapKernel(const RegionSpec& spec) : RegionKernel("map", spec.region.shape, kMapThreads) {
+  MapKernel(const RegionSpec& spec, bool ordered)
+      : RegionKernel("map", spec.region.shape, kMapThreads) {
     RegionWriter writer(spec, spec.vector_width());
-    const std::vector<int> axes = thread_order(spec);
+    std::vector<int> axes;
+    std::vector<int> in_order;
+    for (const int axis : thread_order(spec)) {
+      const ir::Access& to = spec.region.stores.at(0).to;
+      (ordered && !to.lookups.empty() && to.at.strides[axis] == 0 ? in_order : axes)
+          .push_back(axis);
+    }
     threads_ = writer.extent(axes);
+    const auto write_point = [&] {
+      writer.define(stored_values(spec.region.stores));
+      for (const ir::Store& store : spec.region.stores) writer.store(store);
+    };
     writer.block("void run() const", [&] {
       writer.line("const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x;");
       writer.line("if (thread >= {}) return;", writer.size(threads_));
       writer.coordinates("thread", axes);
-      define_constants_then_await(writer, spec, 0);
-      writer.define(stored_values(spec.region.stores));
-      for (const ir::Store& store : spec.region.stores) writer.store(store);
+      define_constants_then_await(writer, spec, in_order.empty() ? 0 : ~0U);
+      if (in_order.empty()) return write_point();
+      writer.block(
+          fmt::format("for (i64 at = 0; at < {}; ++at)", writer.size(writer.extent(in_order))),
+          [&] {
+            writer.coordinates("at", in_order);
+            write_point();
+          });
     });
     set_body(std::move(writer).finish());
   }
@@ -277,7 +294,7 @@ std::unique_ptr<const Kernel> make_region_kernel(const Planner& planner, const i
   spec.bake = bake;
   if (step.region.reduced != 0) return std::make_unique<FoldKernel>(spec, planner.gpu());
   spec.merge_rows();
-  return std::make_unique<MapKernel>(spec);
+  return std::make_unique<MapKernel>(spec, planner.options().deterministic);
 }
 
 }  // namespace subito::cuda
