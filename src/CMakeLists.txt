@@ -32,6 +32,7 @@ if(NOT SUBITO_CUDA)
   return()
 endif()
 subito_module(cuda subito_cuda_headers)
+include(${PROJECT_SOURCE_DIR}/cmake/cuda_libraries.cmake)
 
 # NVRTC compiles these at run time, from a copy inside the library.
 file(GLOB device_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda/device/*)

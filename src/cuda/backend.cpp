@@ -15,7 +15,7 @@ class CudaBackend : public Backend {
         plan_options_{budget_.gpu().info(), options_.use_tf32},
         cache_(options.cache_directory),
         modules_(budget_.gpu(), cache_, budget_.counters()),
-        tuner_(budget_, modules_, cache_) {}
+        tuner_(options_, budget_, modules_, cache_) {}
 
   Device device() const override { return Device::cuda(options_.device_index); }
 
@@ -79,8 +79,8 @@ void synchronize(int device_index, std::optional<void*> stream) {
   const UseGpu use(Gpu::get(device_index));
   if (stream) {
     SUBITO_CUDA(cuStreamSynchronize, static_cast<CUstream>(*stream));
-  } else {
-    SUBITO_CUDA(cuCtxSynchronize, );
+  } else if (const CUresult result = synchronize_gpu(); result != CUDA_SUCCESS) {
+    fail_driver_call(result, "cuCtxSynchronize");
   }
 }
 

@@ -18,9 +18,10 @@ namespace subito::cuda {
 #define SUBITO_NVRTC_FUNCTIONS(X)                                                               \
   X(nvrtcVersion)                                                                               \
   X(nvrtcGetNumSupportedArchs)                                                                  \
-  X(nvrtcGetSupportedArchs) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) \
-      X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)     \
-          X(nvrtcGetPTXSize) X(nvrtcGetPTX) X(nvrtcGetErrorString)
+  X(nvrtcGetSupportedArchs)                                                                     \
+  X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) \
+      X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize)            \
+          X(nvrtcGetPTX) X(nvrtcGetErrorString)
 
 struct Compiler::Library {
 #define SUBITO_DECLARE(name) \
@@ -43,18 +44,6 @@ struct EmbeddedFile {
 constexpr EmbeddedFile kDeviceFiles[] = {
 #include "device_files.inc"
 };
-
-/// The empty path stands for the loader's own search, which covers NVIDIA's wheels through our
-/// run path, and a copy that PyTorch has loaded.
-std::vector<fs::path> search_folders() {
-  std::vector<fs::path> folders{""};
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    const fs::path toolkit = environment_variable(variable);
-    if (!toolkit.empty()) folders.push_back(toolkit / "lib64");
-  }
-  folders.emplace_back("/usr/local/cuda/lib64");
-  return folders;
-}
 
 std::unique_ptr<Compiler::Library> open_nvrtc(const fs::path& file) {
   const std::optional<SharedLibrary> library = SharedLibrary::open(file);
@@ -110,6 +99,16 @@ const std::string& device_files_fingerprint() {
 }
 
 }  // namespace
+
+std::vector<fs::path> search_folders() {
+  std::vector<fs::path> folders{""};
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    const fs::path toolkit = environment_variable(variable);
+    if (!toolkit.empty()) folders.push_back(toolkit / "lib64");
+  }
+  folders.emplace_back("/usr/local/cuda/lib64");
+  return folders;
+}
 
 Compiler::Compiler(int arch, int driver_version, bool portable)
     : library_(choose_nvrtc(arch, driver_version)) {

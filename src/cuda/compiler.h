@@ -1,11 +1,16 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
 #include "cuda/gpu_info.h"
 
 namespace subito::cuda {
+
+/// Where NVIDIA's libraries are looked for. The empty path stands for the loader's own search,
+/// which covers NVIDIA's wheels through our run path, and a copy that PyTorch has loaded.
+std::vector<std::filesystem::path> search_folders();
 
 /// NVRTC, opened at run time and set up for one architecture. It needs no GPU and no driver.
 class Compiler {

@@ -51,7 +51,7 @@ CudaContext::~CudaContext() {
   if (own_stream_) {
     driver().cuStreamSynchronize(stream_);
   } else if (!held_programs_.empty()) {
-    driver().cuCtxSynchronize();
+    synchronize_gpu();
   }
   pool_->trim();
 }
@@ -132,6 +132,8 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
 
   // What follows overlaps the GPU's work.
   ++state.runs;
+  budget_.counters().cudnn_steps += state.cudnn_steps;
+  budget_.counters().cublaslt_steps += state.cublaslt_steps;
   if (options_.use_graphs && !state.graph && state.runs > 1 &&
       state.calls.size() >= kLeastGraphSteps) {
     state.graph.emplace(state.calls, gpu_.info());
@@ -150,13 +152,30 @@ void CudaContext::launch_first(const CudaProgram& program, ShapeState& state,
   state.selections.clear();
   state.calls.clear();
   state.calls.reserve(program.step_count());
+  state.cudnn_steps = state.cublaslt_steps = 0;
   for (size_t step = 0; step < program.step_count(); ++step) {
-    state.selections.push_back(tuned ? state.tuning->selections[step]
-                                     : program.select(step, bindings.symbols));
-    state.calls.push_back(program.call(step, state.selections.back(), bindings));
-    launch(state.calls.back(), gpu_.info(), stream_);
+    const Selection selection =
+        tuned ? state.tuning->selections[step] : program.select(step, bindings.symbols);
+    try {
+      launch_step(program, state, bindings, selection);
+    } catch (const std::exception&) {
+      // A library may refuse, or its scratch not fit.
+      if (!selection.library) throw;
+      launch_step(program, state, bindings, program.select(step, bindings.symbols));
+    }
   }
   budget_.counters().kernel_launches += std::ssize(state.calls);
+}
+
+void CudaContext::launch_step(const CudaProgram& program, ShapeState& state,
+                              const Bindings& bindings, const Selection& selection) {
+  workspace_.prepare(selection);
+  KernelCall call = program.call(state.calls.size(), selection, bindings);
+  launch(call, gpu_.info(), stream_, state.calls.empty() ? nullptr : &state.calls.back());
+  state.calls.push_back(std::move(call));
+  state.selections.push_back(selection);
+  if (selection.library)
+    ++(selection.library->is_cudnn() ? state.cudnn_steps : state.cublaslt_steps);
 }
 
 void CudaContext::launch_again(const CudaProgram& program, ShapeState& state,
@@ -169,7 +188,10 @@ void CudaContext::launch_again(const CudaProgram& program, ShapeState& state,
     state.graph->replay(stream_);
     ++budget_.counters().graph_replays;
   } else {
-    for (const KernelCall& call : state.calls) launch(call, gpu_.info(), stream_);
+    const KernelCall* previous = nullptr;
+    for (const KernelCall& call : state.calls) {
+      launch(call, gpu_.info(), stream_, std::exchange(previous, &call));
+    }
   }
   budget_.counters().kernel_launches += std::ssize(state.calls);
 }

@@ -39,6 +39,8 @@ class CudaContext : public Context {
     std::vector<Selection> selections{};
     std::vector<KernelCall> calls{};
     std::optional<CallGraph> graph{};
+    int64_t cudnn_steps = 0;
+    int64_t cublaslt_steps = 0;
   };
 
   ShapeState& state_for(const CudaProgram& program, Symbols symbols);
@@ -47,6 +49,9 @@ class CudaContext : public Context {
                                        std::span<const Tensor> inputs,
                                        std::span<const Tensor> outputs);
   void launch_first(const CudaProgram& program, ShapeState& state, const Bindings& bindings);
+  /// Appends the step to `state`, if that succeeds.
+  void launch_step(const CudaProgram& program, ShapeState& state, const Bindings& bindings,
+                   const Selection& selection);
   void launch_again(const CudaProgram& program, ShapeState& state, const Bindings& bindings,
                     std::span<const size_t> moved);
   /// Keeps GPU memory that is not ours alive until the work on it is done.

@@ -1,8 +1,10 @@
 #include "cuda/launch.h"
 
 #include <array>
+#include <shared_mutex>
 
 #include "base/environment.h"
+#include "base/error.h"
 
 namespace subito::cuda {
 namespace {
@@ -38,17 +40,72 @@ CUDA_KERNEL_NODE_PARAMS node_parameters(const KernelCall& call, std::array<void*
   return parameters;
 }
 
+/// A capture holds this alone. It would make a wait for the whole GPU fail, and could take in
+/// another thread's work on a library's inner streams.
+std::shared_mutex& capture_gate() {
+  static auto* const gate = new std::shared_mutex;
+  return *gate;
+}
+
+void run(const LibraryCall& call, CUstream stream) {
+  const std::shared_lock lock(capture_gate());
+  call.plan->run(call.pointers, call.workspace, stream);
+}
+
+using Graph = Owned<CUgraph, &Driver::cuGraphDestroy>;
+
+/// Null if the library, or another thread of the host program, has spoilt the capture.
+Graph capture(const LibraryCall& call) {
+  const Stream stream = make_stream();
+  const std::scoped_lock lock(capture_gate());
+  SUBITO_CUDA(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED);
+  bool whole = true;
+  try {
+    call.plan->run(call.pointers, call.workspace, stream.get());
+  } catch (const std::exception&) {
+    whole = false;
+  }
+  CUgraph captured = nullptr;
+  whole &= driver().cuStreamEndCapture(stream.get(), &captured) == CUDA_SUCCESS;
+  Graph graph(captured);
+  return whole ? std::move(graph) : nullptr;
+}
+
+/// With `overlap`, it may start before `previous` has ended.
+CUgraphNode add_kernel(CUgraph graph, const KernelCall& call, CUgraphNode previous, bool overlap) {
+  std::array<void*, 2> pointers = arguments(call.launch);
+  const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters(call, pointers);
+  CUgraphNode node = nullptr;
+  SUBITO_CUDA(cuGraphAddKernelNode, &node, graph, &previous,
+              previous != nullptr && !overlap ? 1 : 0, &parameters);
+  if (call.launch.clustered) {
+    const CUlaunchAttributeValue cluster = cluster_of(call.launch);
+    SUBITO_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                &cluster);
+  }
+  if (previous != nullptr && overlap) {
+    CUgraphEdgeData edge{};
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    SUBITO_CUDA(cuGraphAddDependencies_v2, graph, &previous, &node, &edge, 1);
+  }
+  return node;
+}
+
 }  // namespace
 
-void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream) {
-  if (call.is_empty()) return;
+void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream,
+            const KernelCall* previous) {
+  if (call.library) run(*call.library, stream);
+  if (!call.has_kernel()) return;
+  const bool follows_kernel = !call.library && (previous == nullptr || previous->has_kernel());
   std::array<void*, 2> pointers = arguments(call.launch);
   const CUDA_KERNEL_NODE_PARAMS node = node_parameters(call, pointers);
   std::array<CUlaunchAttribute, 2> attributes{};
   CUlaunchConfig config{
       node.gridDimX,  node.gridDimY,       node.gridDimZ, node.blockDimX,    node.blockDimY,
       node.blockDimZ, node.sharedMemBytes, stream,        attributes.data(), 0};
-  if (gpu.has_dependent_launch() && !no_pdl()) {
+  if (follows_kernel && gpu.has_dependent_launch() && !no_pdl()) {
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
   }
@@ -59,51 +116,83 @@ void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream) {
   SUBITO_CUDA(cuLaunchKernelEx, &config, call.function, pointers.data(), nullptr);
 }
 
-CallGraph::CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu) : nodes_(calls.size()) {
-  CUgraph graph = nullptr;
-  SUBITO_CUDA(cuGraphCreate, &graph, 0);
-  graph_.reset(graph);
+CUresult synchronize_gpu() {
+  const std::shared_lock lock(capture_gate());
+  return driver().cuCtxSynchronize();
+}
+
+CallGraph::CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu) {
+  try {
+    build(calls, gpu, true);
+  } catch (const Error&) {
+    build(calls, gpu, false);  // The driver takes only some kinds of node in a child graph.
+  }
+}
+
+CUgraph CallGraph::last_graph() {
+  if (!pieces_.back().graph) {
+    CUgraph graph = nullptr;
+    SUBITO_CUDA(cuGraphCreate, &graph, 0);
+    pieces_.back().graph.reset(graph);
+  }
+  return pieces_.back().graph.get();
+}
+
+void CallGraph::build(std::span<const KernelCall> calls, const GpuInfo& gpu, bool captures) {
+  pieces_ = std::vector<Piece>(1);
+  places_.clear();
   const bool overlap =
       gpu.has_dependent_launch() && driver().cuGraphAddDependencies_v2 != nullptr && !no_pdl();
   CUgraphNode previous = nullptr;
-  for (size_t index = 0; index < calls.size(); ++index) {
-    const KernelCall& call = calls[index];
-    if (call.is_empty()) continue;
-    std::array<void*, 2> pointers = arguments(call.launch);
-    const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters(call, pointers);
-    CUgraphNode& node = nodes_[index];
-    SUBITO_CUDA(cuGraphAddKernelNode, &node, graph, &previous,
-                previous != nullptr && !overlap ? 1 : 0, &parameters);
-    if (call.launch.clustered) {
-      const CUlaunchAttributeValue cluster = cluster_of(call.launch);
-      SUBITO_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                  &cluster);
+  bool follows_kernel = false;
+  for (const KernelCall& call : calls) {
+    if (call.library) {
+      CUgraphNode node = nullptr;
+      if (const Graph child =
+              captures && !call.library->rebinds ? capture(*call.library) : nullptr) {
+        SUBITO_CUDA(cuGraphAddChildGraphNode, &node, last_graph(), &previous,
+                    previous != nullptr ? 1 : 0, child.get());
+      } else {
+        pieces_.push_back({call.library});
+      }
+      previous = node;
+      follows_kernel = false;
     }
-    if (previous != nullptr && overlap) {
-      CUgraphEdgeData edge{};
-      edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-      edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-      SUBITO_CUDA(cuGraphAddDependencies_v2, graph, &previous, &node, &edge, 1);
+    if (call.has_kernel()) {
+      previous = add_kernel(last_graph(), call, previous, overlap && follows_kernel);
+      follows_kernel = true;
     }
-    previous = node;
+    places_.push_back({pieces_.size() - 1, call.has_kernel() ? previous : nullptr});
   }
-  CUgraphExec executable = nullptr;
-  SUBITO_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
-  executable_.reset(executable);
+  for (Piece& piece : pieces_) {
+    if (!piece.graph) continue;
+    CUgraphExec executable = nullptr;
+    SUBITO_CUDA(cuGraphInstantiateWithFlags, &executable, piece.graph.get(), 0);
+    piece.executable.reset(executable);
+  }
 }
 
 void CallGraph::update(size_t index, const KernelCall& call) {
-  if (call.is_empty()) return;
+  Piece& piece = pieces_[places_[index].piece];
+  if (call.library && call.library->rebinds) piece.library = call.library;
+  if (!call.has_kernel()) return;
   std::array<void*, 2> pointers = arguments(call.launch);
   const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters(call, pointers);
-  SUBITO_CUDA(cuGraphExecKernelNodeSetParams, executable_.get(), nodes_[index], &parameters);
+  SUBITO_CUDA(cuGraphExecKernelNodeSetParams, piece.executable.get(), places_[index].kernel,
+              &parameters);
 }
 
 void CallGraph::upload(CUstream stream) const {
-  SUBITO_CUDA(cuGraphUpload, executable_.get(), stream);
+  for (const Piece& piece : pieces_) {
+    if (piece.executable) SUBITO_CUDA(cuGraphUpload, piece.executable.get(), stream);
+  }
 }
+
 void CallGraph::replay(CUstream stream) const {
-  SUBITO_CUDA(cuGraphLaunch, executable_.get(), stream);
+  for (const Piece& piece : pieces_) {
+    if (piece.library) run(*piece.library, stream);
+    if (piece.executable) SUBITO_CUDA(cuGraphLaunch, piece.executable.get(), stream);
+  }
 }
 
 }  // namespace subito::cuda

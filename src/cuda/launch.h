@@ -1,25 +1,42 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "cuda/gpu.h"
 #include "cuda/kernels/kernel.h"
+#include "cuda/libraries/library.h"
 
 namespace subito::cuda {
+
+struct LibraryCall {
+  const LibraryPlan* plan = nullptr;
+  LibraryPlan::Pointers pointers{};
+  void* workspace = nullptr;
+  bool rebinds = false;  ///< Whether the pointers may be others on the next run.
+};
 
 struct KernelCall {
   CUfunction function = nullptr;
   Launch launch;
+  std::optional<LibraryCall> library{};  ///< It goes before the kernel.
 
-  bool is_empty() const { return launch.blocks == 0; }
+  bool has_kernel() const { return launch.blocks != 0; }
 };
 
-/// Where the GPU allows, the kernel may start before the one in front of it has ended.
-void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream);
+/// Where the GPU allows, the kernel may start before the one in front of it has ended, unless that
+/// is a library's.
+void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream,
+            const KernelCall* previous = nullptr);
+
+/// Waits for all work on the current GPU, at a moment when no library call is being captured.
+CUresult synchronize_gpu();
 
 /// Calls in a row, as a CUDA graph. It is built from explicit nodes, since a stream capture would
-/// make a synchronisation on any other thread of the host program fail.
+/// make a synchronisation on any other thread of the host program fail. Only library calls are
+/// captured, each alone. One that rebinds, or whose capture fails, is made anew by each replay,
+/// between two graphs.
 class CallGraph {
  public:
   CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu);
@@ -31,9 +48,22 @@ class CallGraph {
   void replay(CUstream stream) const;
 
  private:
-  Owned<CUgraph, &Driver::cuGraphDestroy> graph_;
-  Owned<CUgraphExec, &Driver::cuGraphExecDestroy> executable_;
-  std::vector<CUgraphNode> nodes_;  ///< Null for an empty call.
+  /// A library call, then a graph. Either may be missing.
+  struct Piece {
+    std::optional<LibraryCall> library{};
+    Owned<CUgraph, &Driver::cuGraphDestroy> graph{};
+    Owned<CUgraphExec, &Driver::cuGraphExecDestroy> executable{};
+  };
+  struct Place {
+    size_t piece = 0;
+    CUgraphNode kernel = nullptr;
+  };
+
+  void build(std::span<const KernelCall> calls, const GpuInfo& gpu, bool captures);
+  CUgraph last_graph();
+
+  std::vector<Piece> pieces_;
+  std::vector<Place> places_;  ///< By call.
 };
 
 }  // namespace subito::cuda

@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "base/environment.h"
+#include "cuda/libraries/library_step.h"
 
 namespace subito::cuda {
 namespace {
@@ -128,6 +129,12 @@ void CudaProgram::find_boundaries() {
 Selection CudaProgram::select(size_t step, Symbols symbols) const {
   const Choice choice = kernel(step).choose(symbols);
   return {choice, generic_[step][choice.variant]};
+}
+
+KernelCall CudaProgram::call(size_t step, const Selection& selection,
+                             const Bindings& bindings) const {
+  if (selection.library) return selection.library->call(bindings);
+  return {selection.module->function(), kernel(step).bind(selection.choice, bindings)};
 }
 
 }  // namespace subito::cuda

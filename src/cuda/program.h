@@ -11,10 +11,13 @@
 
 namespace subito::cuda {
 
-/// A choice for a step, with the module that it runs.
+class LibraryStep;
+
+/// A choice for a step, with the module that it runs, or else a library's way to run it.
 struct Selection {
-  Choice choice;
-  std::shared_ptr<const Module> module;
+  Choice choice{};
+  std::shared_ptr<const Module> module{};
+  std::shared_ptr<const LibraryStep> library{};
 };
 
 /// Whether SUBITO_CUDA_ISOLATE is set. Each buffer is then an allocation of its own, of its exact
@@ -44,9 +47,7 @@ class CudaProgram : public Program {
 
   /// The generic tier's choice for these sizes.
   Selection select(size_t step, Symbols symbols) const;
-  KernelCall call(size_t step, const Selection& selection, const Bindings& bindings) const {
-    return {selection.module->function(), kernel(step).bind(selection.choice, bindings)};
-  }
+  KernelCall call(size_t step, const Selection& selection, const Bindings& bindings) const;
 
  private:
   /// Returns the modules of the setup steps.

@@ -50,10 +50,9 @@ void load_candidates(std::map<std::string, Problem>& problems, const CudaProgram
 /// Times all briefly, and the leaders again. Returns microseconds and candidates, best first.
 std::vector<std::pair<double, size_t>> race(Stopwatch& stopwatch, const Problem& problem,
                                             const std::stop_token& stop) {
-  constexpr double kMicrosecondsPerTiming = 120;
   constexpr size_t kLeaders = 4;
   const double rough = stopwatch.time(problem.first_step, problem.candidates[0], 1);
-  const int repeats = static_cast<int>(std::clamp(2 * kMicrosecondsPerTiming / rough, 2.0, 32.0));
+  const int repeats = Stopwatch::repeats_for(rough);
   const auto time = [&](size_t candidate) {
     if (stop.stop_requested()) fail(ErrorCode::Cancelled, "tuning was stopped");
     return stopwatch.time(problem.first_step, problem.candidates[candidate], repeats);

@@ -50,7 +50,8 @@ void Stopwatch::fill_arena(size_t bytes) {
   }
 }
 
-KernelCall Stopwatch::call(size_t step, const Selection& selection) const {
+KernelCall Stopwatch::call(size_t step, const Selection& selection) {
+  workspace_.prepare(selection);
   return program_.call(step, selection, workspace_.bindings(placement_, symbols_));
 }
 
@@ -62,13 +63,36 @@ double Stopwatch::time(size_t step, const Selection& selection, int repeats) {
   // As a graph, since the host cannot launch small kernels as fast as they run.
   const CallGraph graph(std::vector(static_cast<size_t>(repeats), call(step, selection)),
                         gpu_.info());
-  graph.upload(stream_.get());
+  return measure(graph, [&] { graph.replay(stream_.get()); }) / repeats;
+}
+
+double Stopwatch::time_library(size_t step, const Selection& selection, const Selection& rival,
+                               double rival_time) {
+  constexpr double kMicrosecondsToQueue = 40;
+  const int repeats = std::min(repeats_for(rival_time), 8);
+  const double leading = std::ceil(repeats * kMicrosecondsToQueue / std::max(rival_time, 2.0));
+  const CallGraph lead_in(std::vector(static_cast<size_t>(leading), call(step, rival)),
+                          gpu_.info());
+  const KernelCall timed = call(step, selection);
+  const double total = measure(lead_in, [&] {
+    for (int i = 0; i < repeats; ++i) launch(timed, gpu_.info(), stream_.get());
+  });
+  return total / repeats;
+}
+
+int Stopwatch::repeats_for(double microseconds) {
+  constexpr double kMicrosecondsPerTiming = 240;
+  return static_cast<int>(std::clamp(kMicrosecondsPerTiming / microseconds, 2.0, 32.0));
+}
+
+double Stopwatch::measure(const CallGraph& lead_in, const std::function<void()>& work) {
+  lead_in.upload(stream_.get());
   const auto asked = std::chrono::steady_clock::now();
   {
     const auto paused = traffic_.pause(stream_.get(), marker_.get());
-    graph.replay(stream_.get());  // Keeps the GPU busy until the timed one has been queued.
+    lead_in.replay(stream_.get());  // Keeps the GPU busy until the timed work has been queued.
     SUBITO_CUDA(cuEventRecord, start_.get(), stream_.get());
-    graph.replay(stream_.get());
+    work();
     SUBITO_CUDA(cuEventRecord, end_.get(), stream_.get());
     SUBITO_CUDA(cuEventSynchronize, end_.get());
   }
@@ -78,7 +102,7 @@ double Stopwatch::time(size_t step, const Selection& selection, int repeats) {
   }
   float milliseconds = 0;
   SUBITO_CUDA(cuEventElapsedTime, &milliseconds, start_.get(), end_.get());
-  return 1000.0 * milliseconds / repeats;
+  return 1000.0 * milliseconds;
 }
 
 std::vector<double> Stopwatch::sample_results(size_t step, const Selection& selection) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <stop_token>
 #include <vector>
 
@@ -21,11 +22,19 @@ class Stopwatch {
   void run(size_t step, const Selection& selection);
   /// The microseconds of one launch among `repeats` in a row, with no request on the GPU.
   double time(size_t step, const Selection& selection, int repeats);
+  /// The same for a library's call, which is not captured, as that could disturb the host program.
+  /// The `rival`, which takes `rival_time`, keeps the GPU busy while the calls are queued.
+  double time_library(size_t step, const Selection& selection, const Selection& rival,
+                      double rival_time);
+  /// Enough for a steady time, and few enough that no request waits long.
+  static int repeats_for(double microseconds);
   /// Whether the two write the same values, to rounding.
   bool agree(size_t step, const Selection& a, const Selection& b);
 
  private:
-  KernelCall call(size_t step, const Selection& selection) const;
+  KernelCall call(size_t step, const Selection& selection);
+  /// The microseconds of what `work` queues, behind a replay of `lead_in`.
+  double measure(const CallGraph& lead_in, const std::function<void()>& work);
   size_t bytes_of(int buffer) const;
   void fill_arena(size_t bytes);
   /// The two ends of each buffer that the step writes, where ragged tiles are.

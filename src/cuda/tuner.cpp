@@ -24,6 +24,14 @@ class RunningThreads {
     return *instance;
   }
 
+  /// Libraries that tuning opens later are torn down before our `atexit` handler runs, but after
+  /// the main thread's own variables.
+  static void stop_with_main_thread() {
+    if (gettid() != getpid()) return;
+    thread_local const std::shared_ptr<RunningThreads> guard(
+        &get(), [](RunningThreads* threads) { threads->stop_all(); });
+  }
+
   void add(std::jthread& thread) {
     const std::scoped_lock lock(mutex_);
     threads_.insert(&thread);
@@ -50,8 +58,14 @@ class RunningThreads {
 
 }  // namespace
 
-Tuner::Tuner(Budget budget, Modules& modules, DiskCache& cache)
-    : budget_(std::move(budget)), modules_(modules), cache_(cache), results_(kRememberedShapes) {}
+Tuner::Tuner(const CudaOptions& options, Budget budget, Modules& modules, DiskCache& cache)
+    : budget_(std::move(budget)),
+      modules_(modules),
+      cache_(cache),
+      libraries_(options, budget_, modules, cache),
+      results_(kRememberedShapes) {
+  RunningThreads::stop_with_main_thread();
+}
 
 Tuner::~Tuner() {
   if (thread_.joinable()) RunningThreads::get().remove(thread_);
@@ -83,13 +97,25 @@ std::shared_ptr<const Tuner::Result> Tuner::tune_now(const CudaProgram& program,
                                                      const TuningProgress& progress,
                                                      const std::stop_token& stop) {
   auto result = std::make_shared<Result>();
-  result->selections = search_fastest(program, symbols, budget_, modules_, cache_, progress, stop);
+  result->selections = search(program, symbols, progress, stop);
   result->ready = true;
   ++budget_.counters().shapes_tuned;
   ShapeKey key{program.id(), {symbols.begin(), symbols.end()}};
   const std::scoped_lock lock(mutex_);
   if (auto* found = results_.find(key)) return *found = std::move(result);
   return results_.insert(std::move(key), std::move(result));
+}
+
+std::vector<Selection> Tuner::search(const CudaProgram& program, Symbols symbols,
+                                     const TuningProgress& progress, const std::stop_token& stop) {
+  const auto all_but_last = [&](size_t done, size_t total) {
+    if (progress && done < total) progress(done, total);
+  };
+  std::vector<Selection> selections =
+      search_fastest(program, symbols, budget_, modules_, cache_, all_but_last, stop);
+  libraries_.compete(program, symbols, selections, stop);
+  if (progress) progress(program.step_count(), program.step_count());
+  return selections;
 }
 
 void Tuner::serve(const std::stop_token& stop) {
@@ -103,8 +129,7 @@ void Tuner::serve(const std::stop_token& stop) {
     const std::shared_ptr<Result> result = job.result.lock();
     if (!program || !result) continue;
     try {
-      result->selections =
-          search_fastest(*program, job.symbols, budget_, modules_, cache_, {}, stop);
+      result->selections = search(*program, job.symbols, {}, stop);
       result->ready = true;
       ++budget_.counters().shapes_tuned;
     } catch (const std::exception&) {

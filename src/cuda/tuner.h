@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/lru.h"
+#include "cuda/libraries/contest.h"
 #include "cuda/program.h"
 
 namespace subito::cuda {
@@ -26,7 +27,7 @@ class Tuner {
     std::vector<Selection> selections;
   };
 
-  Tuner(Budget budget, Modules& modules, DiskCache& cache);
+  Tuner(const CudaOptions& options, Budget budget, Modules& modules, DiskCache& cache);
   ~Tuner();
   Tuner(const Tuner&) = delete;
   Tuner& operator=(const Tuner&) = delete;
@@ -48,11 +49,14 @@ class Tuner {
     std::weak_ptr<Result> result;
   };
 
+  std::vector<Selection> search(const CudaProgram& program, Symbols symbols,
+                                const TuningProgress& progress, const std::stop_token& stop);
   void serve(const std::stop_token& stop);
 
   Budget budget_;
   Modules& modules_;
   DiskCache& cache_;
+  Libraries libraries_;
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::deque<Job> jobs_;

@@ -2,11 +2,14 @@
 
 #include <utility>
 
+#include "cuda/libraries/library_step.h"
+
 namespace subito::cuda {
 
 Workspace::Workspace(const Budget& budget, CUstream stream)
     : budget_(budget),
       arena_(budget),
+      library_scratch_(budget),
       arrivals_(budget, kArrivalCounters * sizeof(unsigned)),
       error_word_(allocate_pinned(sizeof(const char*))) {
   SUBITO_CUDA(cuMemsetD8Async, arrivals_.address(), 0, arrivals_.size(), stream);
@@ -32,7 +35,13 @@ Workspace::Placement Workspace::place(const CudaProgram& program, Symbols symbol
 }
 
 Bindings Workspace::bindings(const Placement& placement, Symbols symbols) const {
-  return {symbols, placement.addresses, address_of(error_word_.get()), arrivals_.address()};
+  return {symbols, placement.addresses, address_of(error_word_.get()), arrivals_.address(),
+          library_scratch_.base()};
+}
+
+void Workspace::prepare(const Selection& selection) {
+  const size_t bytes = selection.library ? selection.library->scratch_bytes() : 0;
+  if (bytes > 0) library_scratch_.reserve(bytes);
 }
 
 const char* Workspace::take_failure() {

@@ -21,6 +21,9 @@ class Workspace {
   Placement place(const CudaProgram& program, Symbols symbols) const;
   Bindings bindings(const Placement& placement, Symbols symbols) const;
 
+  /// Makes room for what a library needs to run its step, if one does.
+  void prepare(const Selection& selection);
+
   Arena& arena() { return arena_; }
   /// After a synchronisation: what a kernel reported since the last call, or null.
   const char* take_failure();
@@ -28,6 +31,7 @@ class Workspace {
  private:
   Budget budget_;
   Arena arena_;
+  Arena library_scratch_;
   DeviceMemory arrivals_;
   /// In host memory, so that finding no failure costs no copy.
   PinnedMemory error_word_;

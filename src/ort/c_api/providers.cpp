@@ -77,6 +77,7 @@ void define_cuda(Table& api) {
         if (cuda->gpu_mem_limit != SIZE_MAX) {
           keys["gpu_mem_limit"] = std::to_string(cuda->gpu_mem_limit);
         }
+        keys["cudnn_conv_algo_search"] = std::to_string(cuda->cudnn_conv_algo_search);
         append(options, {kCudaProvider, keys});
       });
   api.define<SessionOptionsAppendExecutionProvider_CUDA_V2>(

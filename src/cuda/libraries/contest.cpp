@@ -1,0 +1,303 @@
+#include "cuda/libraries/contest.h"
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <cstdio>
+#include <limits>
+#include <utility>
+
+#include "base/cpu_info.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "cuda/stopwatch.h"
+
+namespace subito::cuda {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// No plan is begun later than this. The steps that take longest go first.
+constexpr auto kPlanningTime = std::chrono::seconds(4);
+constexpr int kMostPlanningThreads = 8;
+/// No library call is quicker than this, in microseconds.
+constexpr double kQuickestCall = 4;
+constexpr const char* kOwnWins = "own";
+
+/// What a library's time must stay under, in microseconds. Its kernels do not overlap their
+/// neighbours as ours do, and a call on the caller's buffers interrupts the graph.
+double time_to_beat(double own, bool at_boundary) { return 0.95 * own - (at_boundary ? 12 : 2); }
+
+/// Opens a library once for each GPU. Throws the reason if it is not usable.
+const Library& library_on(const Gpu& gpu, KernelFamily family) {
+  struct Opened {
+    std::unique_ptr<const Library> library;
+    std::string failure;
+  };
+  static auto* const all = new std::map<std::pair<int, KernelFamily>, Opened>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  Opened& opened = (*all)[{gpu.index(), family}];
+  try {
+    if (!opened.library && opened.failure.empty()) {
+      opened.library = family == KernelFamily::Cudnn ? open_cudnn(gpu) : open_cublaslt();
+    }
+  } catch (const std::exception& error) {
+    opened.failure = error.what();
+  }
+  if (!opened.library) fail(ErrorCode::NotImplemented, "{}", opened.failure);
+  return *opened.library;
+}
+
+/// Steps that would be put to a library in the same words.
+struct Entry {
+  const Library* library = nullptr;
+  std::vector<size_t> steps{};
+  std::vector<Offer> offers{};  ///< For the first step, in order of preference.
+  std::optional<std::string> saved{};
+  double own_time = 0;
+  const Offer* accepted = nullptr;
+  Library::Plans plans{};  ///< For `accepted`. After the race, just the winner, if any.
+  std::string notes{};
+};
+
+/// The word by which a winner is saved is this and its rank.
+std::string form_of(const Offer& offer) { return offer.finish ? "unfused " : "fused "; }
+
+}  // namespace
+
+class Libraries::Contest {
+ public:
+  Contest(Libraries& owner, const CudaProgram& program, Symbols symbols,
+          std::vector<Selection>& selections, const std::stop_token& stop)
+      : owner_(owner),
+        options_(owner.options_),
+        program_(program),
+        symbols_(symbols),
+        selections_(selections),
+        stop_(stop) {}
+
+  void run() {
+    for (size_t step = 0; step < program_.step_count() && !stop_.stop_requested(); ++step) {
+      std::string notes;
+      attempt(notes, [&] { enter(step, notes); });
+      report(step, notes);
+    }
+    std::erase_if(entries_, [](const auto& entry) { return entry.second.saved == kOwnWins; });
+    if (entries_.empty()) return;
+    Stopwatch stopwatch(program_, symbols_, owner_.budget_);
+    std::map<size_t, std::pair<const std::string, Entry>*> entry_of;
+    for (auto& keyed : entries_) {
+      Entry& entry = keyed.second;
+      entry.own_time = time_own(stopwatch, entry.steps[0]);
+      for (const size_t step : entry.steps) entry_of[step] = &keyed;
+    }
+    plan_all();
+    for (size_t step = 0; step < program_.step_count() && !stop_.stop_requested(); ++step) {
+      const Selection own = selections_[step];
+      if (const auto found = entry_of.find(step); found != entry_of.end()) {
+        decide(stopwatch, step, found->second->first, found->second->second);
+      }
+      stopwatch.run(step, own);
+    }
+  }
+
+ private:
+  /// Whatever goes wrong with a library costs only its candidate.
+  static void attempt(std::string& notes, const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const std::exception& error) {
+      notes += fmt::format(" declined ({});", error.what());
+    }
+  }
+
+  void report(size_t step, const std::string& notes) const {
+    if (!dumps_ || notes.empty()) return;
+    fmt::print(stderr, "library for {}:{}\n", program_.kernel(step).describe(symbols_), notes);
+  }
+
+  size_t workspace_limit() const {
+    return size_t{options_.cudnn.use_max_workspace ? 32U : 4U} << 20;
+  }
+
+  size_t plan_count(const Offer& offer) const {
+    if (offer.problem.operation == LibraryProblem::Operation::MatMul) return 6;
+    return size_t{4} >> static_cast<int>(options_.cudnn.search);
+  }
+
+  Offer offer_for(size_t step, bool fused) const {
+    return make_offer(program_.schedule().steps[step], program_.schedule().buffers, symbols_,
+                      options_, fused);
+  }
+
+  void enter(size_t step, std::string& notes) {
+    const ir::Step& work = program_.schedule().steps[step];
+    const bool conv = std::holds_alternative<ir::Conv>(work.anchor);
+    const KernelFamily family = std::holds_alternative<ir::MatMul>(work.anchor)
+                                    ? KernelFamily::Cublaslt
+                                    : KernelFamily::Cudnn;
+    if (!is_heavy(work) || (forced_ && options_.kernels != family) ||
+        (conv && !options_.cudnn.prefer_nhwc)) {
+      return;
+    }
+    Entry entry;
+    if (!conv || options_.cudnn.fuse_conv_bias) {
+      attempt(notes, [&] { entry.offers.push_back(offer_for(step, true)); });
+    }
+    attempt(notes, [&] {
+      Offer offer = offer_for(step, false);
+      if (forced_ || offer.scratch_bytes <= workspace_limit()) {
+        entry.offers.push_back(std::move(offer));
+      }
+    });
+    if (entry.offers.empty()) return;
+    entry.library = &library_on(owner_.budget_.gpu(), family);
+    const std::string offers = join(entry.offers, "; ", [&](const Offer& offer) {
+      return fmt::format("{}{} {} {}", form_of(offer), to_string(offer.problem), plan_count(offer),
+                         touches_boundary(offer, program_));
+    });
+    const std::string key = fingerprint(
+        fmt::format("library {} {} {} {} {} {} {}", owner_.budget_.gpu().info().name,
+                    entry.library->identity(), owner_.modules_.compiler().identity(), forced_,
+                    workspace_limit(), offers, program_.kernel(step).source(0)));
+    const auto [found, is_new] = entries_.try_emplace(key, std::move(entry));
+    if (is_new && !dumps_) found->second.saved = owner_.cache_.read(key);
+    if (!is_new) notes.clear();
+    found->second.steps.push_back(step);
+  }
+
+  double time_own(Stopwatch& stopwatch, size_t step) const {
+    const double rough = stopwatch.time(step, selections_[step], 1);
+    return stopwatch.time(step, selections_[step], Stopwatch::repeats_for(rough));
+  }
+
+  void plan_all() {
+    std::vector<Entry*> queue;
+    queue.reserve(entries_.size());
+    for (auto& [key, entry] : entries_) queue.push_back(&entry);
+    std::ranges::sort(queue, std::greater(), [](const Entry* entry) {
+      return entry->own_time * static_cast<double>(entry->steps.size());
+    });
+    const Clock::time_point deadline = Clock::now() + kPlanningTime;
+    ThreadPool pool(std::clamp(usable_cores() / 2, 1, kMostPlanningThreads));
+    pool.for_each(std::ssize(queue), [&](int64_t index, int /*worker*/) {
+      const UseGpu use(owner_.budget_.gpu());
+      Entry& entry = *queue[index];
+      for (const Offer& offer : entry.offers) {
+        if (entry.plans.empty()) attempt(entry.notes, [&] { plan(entry, offer, deadline); });
+      }
+    });
+  }
+
+  void plan(Entry& entry, const Offer& offer, Clock::time_point deadline) const {
+    const bool certain = forced_ || entry.saved;
+    PlanRequest request{plan_count(offer), workspace_limit(), std::nullopt, [&] {
+                          return stop_.stop_requested() || (!certain && Clock::now() > deadline);
+                        }};
+    if (entry.saved) {
+      const std::string& saved = *entry.saved;
+      if (!saved.starts_with(form_of(offer))) return;
+      std::from_chars(saved.data() + form_of(offer).size(), saved.data() + saved.size(),
+                      request.rank.emplace());
+    }
+    if (!certain && limit_for(entry, offer) < kQuickestCall) return;
+    entry.notes += fmt::format(" {}{}:", form_of(offer), to_string(offer.problem));
+    if (request.is_late()) fail(ErrorCode::Cancelled, "no time was left");
+    entry.plans = entry.library->plan(offer.problem, request);
+    entry.accepted = &offer;
+  }
+
+  double limit_for(const Entry& entry, const Offer& offer) const {
+    return forced_ ? std::numeric_limits<double>::infinity()
+                   : time_to_beat(entry.own_time, touches_boundary(offer, program_));
+  }
+
+  Selection select(size_t step, const Entry& entry, std::shared_ptr<const LibraryPlan> plan) const {
+    Offer offer = offer_for(step, !entry.accepted->finish);
+    LibraryStep::Copies copies = owner_.copies_for(program_, step, offer);
+    return {.library = std::make_shared<const LibraryStep>(
+                program_, std::move(offer), std::move(plan), std::move(copies), owner_.modules_)};
+  }
+
+  /// Leaves the winner in `entry.plans`. A saved one is checked too, which also loads its kernels.
+  void race(Stopwatch& stopwatch, size_t step, Entry& entry) {
+    const Selection own = selections_[step];
+    double best = limit_for(entry, *entry.accepted);
+    Selection previous;  // Keeps the copies and the finishing kernel for the next.
+    for (const auto& plan : std::exchange(entry.plans, {})) {
+      attempt(entry.notes, [&] {
+        const Selection candidate = previous = select(step, entry, plan);
+        stopwatch.run(step, candidate);
+        const auto time = [&] {
+          return stopwatch.time_library(step, candidate, own, entry.own_time);
+        };
+        double microseconds = entry.saved ? -std::numeric_limits<double>::infinity() : time();
+        if (!entry.saved && microseconds < best) microseconds = std::max(microseconds, time());
+        entry.notes += fmt::format(" plan {} {:.2f} us;", plan->rank(), microseconds);
+        if (microseconds >= best && !dumps_) return;
+        if (!stopwatch.agree(step, own, candidate)) {
+          ++owner_.budget_.counters().candidates_rejected;
+          fail(ErrorCode::Internal, "its results differ");
+        }
+        if (microseconds >= best) return;
+        best = microseconds;
+        entry.plans = {plan};
+        selections_[step] = candidate;
+      });
+    }
+  }
+
+  void decide(Stopwatch& stopwatch, size_t step, const std::string& key, Entry& entry) {
+    if (step != entry.steps[0]) {
+      if (entry.plans.empty()) return;
+      return attempt(entry.notes, [&] { selections_[step] = select(step, entry, entry.plans[0]); });
+    }
+    if (!entry.plans.empty()) race(stopwatch, step, entry);
+    const std::string winner =
+        entry.plans.empty() ? kOwnWins
+                            : fmt::format("{}{}", form_of(*entry.accepted), entry.plans[0]->rank());
+    report(step, fmt::format(" {} x {:.2f} us own; {}{} winner: {}", entry.steps.size(),
+                             entry.own_time, entry.library->identity(), entry.notes, winner));
+    if (!entry.saved) owner_.cache_.write(key, winner);
+  }
+
+  Libraries& owner_;
+  const CudaOptions& options_;
+  const CudaProgram& program_;
+  Symbols symbols_;
+  std::vector<Selection>& selections_;
+  const std::stop_token& stop_;
+  bool forced_ = options_.kernels != KernelFamily::Fastest;
+  bool dumps_ = environment_variable("SUBITO_DUMP") == "tuning";
+  std::map<std::string, Entry> entries_;  ///< By their key in the cache.
+};
+
+void Libraries::compete(const CudaProgram& program, Symbols symbols,
+                        std::vector<Selection>& selections, const std::stop_token& stop) {
+  if (options_.kernels == KernelFamily::Own || budget_.gpu().is_emulating()) return;
+  try {
+    const UseGpu use(budget_.gpu());
+    Contest(*this, program, symbols, selections, stop).run();
+  } catch (const Error&) {
+    ++budget_.counters().tuning_failures;
+  }
+  if (stop.stop_requested()) fail(ErrorCode::Cancelled, "tuning was stopped");
+}
+
+LibraryStep::Copies Libraries::copies_for(const CudaProgram& program, size_t step,
+                                          const Offer& offer) {
+  const std::scoped_lock lock(mutex_);
+  LibraryStep::Copies copies;
+  for (const auto& [role, region] : offer.copies) {
+    const LibraryProblem::Array& array = offer.problem[role];
+    auto& kept = copies_[{program.id(), step, role, array.buffer}];
+    auto& copy = copies[role] = kept.lock();
+    if (!copy) kept = copy = make_copy(region, array.dtype, program, modules_, budget_);
+  }
+  return copies;
+}
+
+}  // namespace subito::cuda

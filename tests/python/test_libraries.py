@@ -1,0 +1,234 @@
+"""cuDNN and cuBLASLt, each forced on the steps that it accepts, against ONNX Runtime.
+
+A failing test's captured standard error tells why a library declined.
+"""
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx.helper import make_node
+
+import subito
+from test_kernels import (
+    ARITHMETIC,
+    CONVOLUTIONS,
+    SIZES,
+    TRANSPOSED,
+    every_arithmetic,
+    integers,
+    model_of,
+    normal,
+)
+
+
+def open_session(cuda, model, family, arithmetic, **options):
+    return cuda.session(model, kernels=family, **ARITHMETIC[arithmetic][0], **options)
+
+
+@pytest.fixture(autouse=True)
+def reasons(monkeypatch):
+    monkeypatch.setenv("SUBITO_DUMP", "tuning")
+
+
+def check(cuda, family, arithmetic, nodes, inputs, weights, draw=integers, opset=21, **options):
+    """Runs a tuned model through graph replays, on new buffers each time. Returns the number of
+    steps of a run that were the library's."""
+    model = model_of(nodes, inputs, weights, opset)
+    session = open_session(cuda, model, family, arithmetic, **options)
+    peer = onnxruntime.InferenceSession(model.SerializeToString())
+    session.tune({name: tuple(shape) for name, shape in inputs.items()})
+    runs, kept = 4, []
+    for run in range(runs):
+        feeds = {name: draw(dims, [run, i]) for i, (name, dims) in enumerate(inputs.items())}
+        (expected,) = peer.run(None, feeds)
+        binding = session.io_binding()
+        for name, value in feeds.items():
+            binding.bind_ortvalue_input(name, subito.OrtValue.ortvalue_from_numpy(value, "cuda", 0))
+        result = subito.OrtValue.ortvalue_from_numpy(np.zeros_like(expected), "cuda", 0)
+        binding.bind_ortvalue_output("y", result)
+        session.run_with_iobinding(binding)
+        kept.append(binding)
+        limit = ARITHMETIC[arithmetic][1] * np.nanmax(np.abs(expected))
+        np.testing.assert_allclose(result.numpy(), expected, rtol=0, atol=limit)
+    counters = session.counters()
+    assert counters["candidates_rejected"] == counters["tuning_failures"] == 0
+    assert counters["library_plans"] == 0
+    assert counters["cudnn_steps"] + counters["cublaslt_steps"] == counters.get(
+        f"{family}_steps", 0
+    )
+    return counters.get(f"{family}_steps", 0) // runs
+
+
+def convolution(op, case, activation="LeakyRelu", residual=False, size=0):
+    """Pools around it keep its input and result channels-last, in the session's precision."""
+    channels, outputs, taps, attributes = case
+    groups = attributes.get("group", 1)
+    leading = [outputs, channels // groups] if op == "Conv" else [channels, outputs // groups]
+    pool = {"kernel_shape": [2] * len(taps)}
+    nodes = [
+        make_node("MaxPool", ["x"], ["p"], **pool),
+        make_node(op, ["p", "w", "bias"], ["t"], **attributes),
+        make_node("Add", ["t", "p"], ["u"]) if residual else make_node("Identity", ["t"], ["u"]),
+        make_node(activation, ["u"], ["v"]),
+        make_node("MaxPool", ["v"], ["y"], **pool),
+    ]
+    inputs = {"x": [2, channels, *(n + 3 for n in SIZES[len(taps)][size])]}
+    return nodes, inputs, {"w": integers(leading + taps), "bias": integers([outputs], 3)}
+
+
+def product(activation="Relu", residual=False, k=256, n=256):
+    """The second of three products neither reads nor writes the caller's buffers."""
+    attributes = {"approximate": "tanh"} if activation == "Gelu" else {}
+    nodes = [
+        make_node("MatMul", ["x", "in"], ["p"]),
+        make_node("MatMul", ["p", "w"], ["s"]),
+        make_node("Add", ["s", "bias"], ["t"]),
+        make_node("Add", ["t", "p"], ["u"]) if residual else make_node("Identity", ["t"], ["u"]),
+        make_node(activation, ["u"], ["v"], **attributes),
+        make_node("MatMul", ["v", "out"], ["y"]),
+    ]
+    weights = {"w": integers([k, n]), "bias": integers([n], 3)}
+    weights |= {
+        "in": np.eye(k, dtype=np.float32)[::-1].copy(),
+        "out": np.eye(n, dtype=np.float32)[::-1].copy(),
+    }
+    return nodes, {"x": [3, 50, k]}, weights
+
+
+@pytest.fixture(scope="module")
+def cudnn(request, cuda):
+    return needs(request, cuda, "cudnn", convolution("Conv", CONVOLUTIONS["3x3"], "Relu"))
+
+
+@pytest.fixture(scope="module")
+def cublaslt(request, cuda):
+    return needs(request, cuda, "cublaslt", product())
+
+
+def needs(request, cuda, family, case):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SUBITO_DUMP", "tuning")
+        if check(cuda, family, "fp16", *case) == 0:
+            required = request.config.getoption("require_gpu")
+            (pytest.fail if required else pytest.skip)(f"{family} is not usable")
+    return cuda
+
+
+@every_arithmetic
+@pytest.mark.parametrize("case", ["3x3", "strided pointwise", "deep", "groups", "1-D", "3-D"])
+def test_conv(cudnn, arithmetic, case):
+    assert check(cudnn, "cudnn", arithmetic, *convolution("Conv", CONVOLUTIONS[case])) == 1
+
+
+@pytest.mark.parametrize("arithmetic", ["tf32", "fp16"])
+@pytest.mark.parametrize("case", TRANSPOSED)
+def test_conv_transpose(cudnn, arithmetic, case):
+    model = convolution("ConvTranspose", TRANSPOSED[case], "Identity")
+    steps = check(cudnn, "cudnn", arithmetic, *model)
+    assert steps == 1 or case not in ["doubling", "1-D"]
+
+
+@pytest.mark.parametrize(
+    "case", ["uneven", "pointwise", "stem", "odd channels", "small groups", "depthwise", "waveform"]
+)
+def test_conv_is_right_whether_or_not_cudnn_takes_it(cudnn, case):
+    check(cudnn, "cudnn", "fp16", *convolution("Conv", CONVOLUTIONS[case]))
+
+
+@pytest.mark.parametrize("fuse", [0, 1])
+@pytest.mark.parametrize("activation", ["Relu", "LeakyRelu", "Gelu", "Softsign"])
+def test_conv_with_bias_residual_and_activation(cudnn, activation, fuse, capfd):
+    model = convolution("Conv", (64, 64, [3, 3], {"pads": [1] * 4}), activation, residual=True)
+    steps = check(cudnn, "cudnn", "fp16", *model, fuse_conv_bias=fuse)
+    log = capfd.readouterr().err
+    assert steps == 1, log
+    assert f"winner: {'fused' if fuse and activation != 'Softsign' else 'unfused'}" in log
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "steps"),
+    [
+        ("cudnn_conv1d_pad_to_nc1d", 1, 1),
+        ("cudnn_conv_algo_search", "DEFAULT", 1),
+        ("cudnn_conv_use_max_workspace", 0, 1),
+        ("enable_cuda_graph", 0, 1),
+        ("prefer_nhwc", 0, 0),
+    ],
+)
+def test_options(cudnn, option, value, steps):
+    model = convolution("Conv", CONVOLUTIONS["1-D"], size=1)
+    assert check(cudnn, "cudnn", "fp16", *model, **{option: value}) == steps
+
+
+@pytest.mark.parametrize("arithmetic", ["fp16", "bf16"])
+@pytest.mark.parametrize(
+    ("head", "key_heads", "queries", "causal"), [(64, 4, 197, 0), (64, 2, 197, 1), (128, 4, 5, 0)]
+)
+def test_attention(cudnn, arithmetic, head, key_heads, queries, causal):
+    keys = [2, key_heads, 197, head]
+    inputs = {"q": [2, 4, queries, head], "k": keys, "v": keys}
+    nodes = [make_node("Attention", list(inputs), ["y"], is_causal=causal)]
+    assert check(cudnn, "cudnn", arithmetic, nodes, inputs, {}, normal, opset=23) == 1
+
+
+@every_arithmetic
+@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize("activation", ["Identity", "Relu", "Gelu", "LeakyRelu"])
+def test_matmul(cublaslt, arithmetic, activation, residual, capfd):
+    steps = check(cublaslt, "cublaslt", arithmetic, *product(activation, residual))
+    log = capfd.readouterr().err
+    assert steps == 3, log
+    assert arithmetic != "tf32" or ("winner: unfused" in log) == (activation == "LeakyRelu")
+
+
+@every_arithmetic
+@pytest.mark.parametrize(
+    ("a", "b"), [([2, 3, 50, 24], [2, 3, 24, 40]), ([1, 37], [37, 19]), ([5, 7, 64], [64, 8])]
+)
+def test_matmul_of_two_inputs(cublaslt, arithmetic, a, b):
+    nodes = [make_node("MatMul", ["a", "b"], ["y"])]
+    assert check(cublaslt, "cublaslt", arithmetic, nodes, {"a": a, "b": b}, {}) == 1
+
+
+def test_conv_without_tf32_is_exact(cudnn):
+    model = convolution("Conv", CONVOLUTIONS["3x3"], "Relu", size=1)
+    assert check(cudnn, "cudnn", "float32", *model, normal) == 1
+
+
+def test_matmul_without_tf32_is_exact(cublaslt):
+    assert check(cublaslt, "cublaslt", "float32", *product(), normal) == 3
+
+
+@pytest.mark.parametrize("arithmetic", ["tf32", "fp16"])
+@pytest.mark.parametrize("family", ["cudnn", "cublaslt"])
+def test_relu_passes_nan_on(request, family, arithmetic):
+    case = product() if family == "cublaslt" else convolution("Conv", CONVOLUTIONS["3x3"], "Relu")
+    nodes, inputs, weights = case
+    if family == "cudnn":
+        nodes[0].op_type = nodes[-1].op_type = "AveragePool"
+    model = model_of(nodes, inputs, weights)
+    session = open_session(request.getfixturevalue(family), model, family, arithmetic)
+    feeds = {"x": np.full(inputs["x"], np.nan, np.float32)}
+    session.tune(feeds)
+    assert np.isnan(session.run(None, feeds)[0]).all()
+    assert session.counters()[f"{family}_steps"] > 0
+
+
+@pytest.mark.parametrize("family", ["cudnn", "cublaslt"])
+def test_winners_are_kept_on_disk(request, family, monkeypatch, tmp_path):
+    monkeypatch.delenv("SUBITO_DUMP")
+    monkeypatch.setenv("SUBITO_CACHE_DIR", str(tmp_path))
+    cuda = request.getfixturevalue(family)
+    model = product() if family == "cublaslt" else convolution("ConvTranspose", TRANSPOSED["1-D"])
+
+    def files():
+        return {path: path.stat().st_ino for path in tmp_path.rglob("*")}
+
+    steps = check(cuda, family, "fp16", *model)
+    written = files()
+    assert check(cuda, family, "fp16", *model) == steps > 0
+    assert files() == written
+
+
+def test_own_kernels_use_no_library(cuda):
+    assert check(cuda, "own", "fp16", *product()) == 0
