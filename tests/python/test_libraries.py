@@ -60,20 +60,23 @@ def check(cuda, family, arithmetic, nodes, inputs, weights, draw=integers, opset
 
 
 def convolution(op, case, activation="LeakyRelu", residual=False, size=0):
-    """Pools around it keep its input and result channels-last, in the session's precision."""
+    """A pool before it and a depthwise copy after it, which no library takes, keep its input and
+    result channels-last and in the session's precision."""
     channels, outputs, taps, attributes = case
     groups = attributes.get("group", 1)
     leading = [outputs, channels // groups] if op == "Conv" else [channels, outputs // groups]
-    pool = {"kernel_shape": [2] * len(taps)}
+    copy = np.zeros([outputs, 1] + [3] * len(taps), np.float32)
+    copy[(..., *[1] * len(taps))] = 1
     nodes = [
-        make_node("MaxPool", ["x"], ["p"], **pool),
+        make_node("MaxPool", ["x"], ["p"], kernel_shape=[2] * len(taps)),
         make_node(op, ["p", "w", "bias"], ["t"], **attributes),
         make_node("Add", ["t", "p"], ["u"]) if residual else make_node("Identity", ["t"], ["u"]),
         make_node(activation, ["u"], ["v"]),
-        make_node("MaxPool", ["v"], ["y"], **pool),
+        make_node("Conv", ["v", "copy"], ["y"], group=outputs, pads=[1, 1] * len(taps)),
     ]
     inputs = {"x": [2, channels, *(n + 3 for n in SIZES[len(taps)][size])]}
-    return nodes, inputs, {"w": integers(leading + taps), "bias": integers([outputs], 3)}
+    weights = {"w": integers(leading + taps), "bias": integers([outputs], 3), "copy": copy}
+    return nodes, inputs, weights
 
 
 def product(activation="Relu", residual=False, k=256, n=256):
@@ -205,7 +208,7 @@ def test_relu_passes_nan_on(request, family, arithmetic):
     case = product() if family == "cublaslt" else convolution("Conv", CONVOLUTIONS["3x3"], "Relu")
     nodes, inputs, weights = case
     if family == "cudnn":
-        nodes[0].op_type = nodes[-1].op_type = "AveragePool"
+        nodes[0].op_type = "AveragePool"
     model = model_of(nodes, inputs, weights)
     session = open_session(request.getfixturevalue(family), model, family, arithmetic)
     feeds = {"x": np.full(inputs["x"], np.nan, np.float32)}
