@@ -55,9 +55,9 @@ struct CudaOptions {
   bool use_tf32 = true;
   /// Whether a shape that recurs is replayed as a CUDA graph.
   bool use_graphs = true;
-  /// Whether a thread looks for faster kernels for a shape that recurs. Results may then change in
-  /// their last bits.
-  bool tune_in_background = true;
+  /// Whether a request gives the same bits every time. If not, a thread looks for faster kernels
+  /// for a shape that recurs, which may move the last bits.
+  bool deterministic = false;
   /// The `cudaStream_t` to run on. Without one the session makes its own.
   std::optional<void*> stream{};
   /// Caps the bytes that the session holds on the GPU. 0 is no cap.

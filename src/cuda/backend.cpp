@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cuda/context.h"
+#include "cuda/groups.h"
 #include "cuda/stems.h"
 
 namespace subito::cuda {
@@ -12,7 +13,7 @@ class CudaBackend : public Backend {
   CudaBackend(const SessionOptions& options, std::shared_ptr<Counters> counters)
       : options_(options.cuda),
         budget_(Gpu::get(options_.device_index), options_.memory_limit, std::move(counters)),
-        plan_options_{budget_.gpu().info(), options_.use_tf32},
+        plan_options_{budget_.gpu().info(), options_.use_tf32, options_.deterministic},
         cache_(options.cache_directory),
         modules_(budget_.gpu(), cache_, budget_.counters()),
         tuner_(options_, budget_, modules_, cache_) {}
@@ -23,7 +24,10 @@ class CudaBackend : public Backend {
     return has_attention_kernel(plan_options_, dtype, head_size, value_size);
   }
 
-  void adapt(ir::Graph& graph) const override { fold_taps_into_channels(graph); }
+  void adapt(ir::Graph& graph) const override {
+    fold_taps_into_channels(graph);
+    if (plan_options_.gpu.has_tensor_cores()) widen_groups(graph, options_.use_tf32);
+  }
 
   std::shared_ptr<const Program> compile(ir::Schedule schedule) override {
     return std::make_shared<CudaProgram>(plan_kernels(std::move(schedule), plan_options_), modules_,

@@ -19,9 +19,10 @@ namespace subito::cuda {
   X(nvrtcVersion)                                                                               \
   X(nvrtcGetNumSupportedArchs)                                                                  \
   X(nvrtcGetSupportedArchs)                                                                     \
-  X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) \
-      X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize)            \
-          X(nvrtcGetPTX) X(nvrtcGetErrorString)
+  X(nvrtcCreateProgram)                                                                         \
+  X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
+      X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)                   \
+          X(nvrtcGetErrorString)
 
 struct Compiler::Library {
 #define SUBITO_DECLARE(name) \

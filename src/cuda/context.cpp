@@ -139,7 +139,7 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
     state.graph.emplace(state.calls, gpu_.info());
     ++budget_.counters().graphs_built;
   }
-  if (options_.tune_in_background && !state.tuning && state.runs >= kRunsBeforeTuning) {
+  if (!options_.deterministic && !state.tuning && state.runs >= kRunsBeforeTuning) {
     state.tuning = tuner_.request(std::static_pointer_cast<const CudaProgram>(erased), symbols);
   }
 }

@@ -15,16 +15,17 @@ namespace subito::cuda {
   X(cuInit)                                                                                       \
   X(cuDriverGetVersion)                                                                           \
   X(cuGetErrorName)                                                                               \
-  X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetAttribute) X(               \
-      cuDeviceGetName) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent)         \
-      X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuStreamCreate) X(cuStreamDestroy) X(              \
-          cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventDestroy)            \
-          X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime) X(cuMemAlloc) X(cuMemFree) \
-              X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemAddressReserve) X(cuMemAddressFree)       \
-                  X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)      \
-                      X(cuMemGetAllocationGranularity) X(cuMemcpyAsync) X(cuMemcpyHtoDAsync)      \
-                          X(cuMemcpyDtoHAsync) X(cuMemcpy2DAsync) X(cuMemsetD8Async)              \
-                              X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)        \
+  X(cuGetErrorString)                                                                             \
+  X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetAttribute) X(cuDeviceGetName)                   \
+      X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxSetCurrent)       \
+          X(cuCtxSynchronize) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)         \
+              X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)            \
+                  X(cuEventSynchronize) X(cuEventElapsedTime) X(cuMemAlloc) X(cuMemFree) X(       \
+                      cuMemHostAlloc) X(cuMemFreeHost) X(cuMemAddressReserve) X(cuMemAddressFree) \
+                      X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)  \
+                          X(cuMemGetAllocationGranularity) X(cuMemcpyAsync) X(cuMemcpyHtoDAsync)  \
+                              X(cuMemcpyDtoHAsync) X(cuMemcpy2DAsync) X(cuMemsetD8Async) X(       \
+                                  cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)      \
                                   X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
                                       X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode)  \
                                           X(cuGraphKernelNodeSetAttribute) X(                     \

@@ -3,16 +3,10 @@
 #include <array>
 #include <shared_mutex>
 
-#include "base/environment.h"
 #include "base/error.h"
 
 namespace subito::cuda {
 namespace {
-
-bool no_pdl() {
-  static const bool off = !environment_variable("SUBITO_X_NOPDL").empty();
-  return off;
-}
 
 /// The driver only reads these, and reads as many as the kernel has parameters.
 std::array<void*, 2> arguments(const Launch& launch) {
@@ -105,7 +99,7 @@ void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream,
   CUlaunchConfig config{
       node.gridDimX,  node.gridDimY,       node.gridDimZ, node.blockDimX,    node.blockDimY,
       node.blockDimZ, node.sharedMemBytes, stream,        attributes.data(), 0};
-  if (follows_kernel && gpu.has_dependent_launch() && !no_pdl()) {
+  if (follows_kernel && gpu.has_dependent_launch()) {
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
   }
@@ -141,8 +135,7 @@ CUgraph CallGraph::last_graph() {
 void CallGraph::build(std::span<const KernelCall> calls, const GpuInfo& gpu, bool captures) {
   pieces_ = std::vector<Piece>(1);
   places_.clear();
-  const bool overlap =
-      gpu.has_dependent_launch() && driver().cuGraphAddDependencies_v2 != nullptr && !no_pdl();
+  const bool overlap = gpu.has_dependent_launch() && driver().cuGraphAddDependencies_v2 != nullptr;
   CUgraphNode previous = nullptr;
   bool follows_kernel = false;
   for (const KernelCall& call : calls) {

@@ -125,6 +125,7 @@ CONVOLUTIONS = {
     "patches": (3, 48, [4, 4], {"strides": [4, 4]}),
     "odd channels": (13, 5, [3, 3], {"pads": [1, 0, 0, 1]}),
     "groups": (96, 48, [3, 3], {"group": 2, "pads": [1, 1, 1, 1]}),
+    "many groups": (96, 48, [3, 3], {"group": 24, "pads": [1, 1, 1, 1]}),
     "small groups": (12, 18, [3, 3], {"group": 3}),
     "depthwise": (40, 40, [5, 5], {"group": 40, "pads": [2, 2, 2, 2]}),
     "strided depthwise": (6, 6, [3, 3], {"group": 6, "pads": [1, 0, 1, 1], "strides": [2, 2]}),
@@ -144,6 +145,7 @@ TRANSPOSED = {
     ),
     "1-D": (64, 32, [8], {"strides": [4], "pads": [2, 2]}),
     "dilated": (8, 3, [3, 2], {"strides": [2, 1], "dilations": [3, 2]}),
+    "depthwise": (40, 40, [12], {"group": 40, "strides": [2], "pads": [5, 5]}),
     "groups": (32, 12, [3], {"group": 2, "strides": [3], "pads": [0, 2]}),
     "3-D": (8, 8, [2, 3, 2], {"strides": [2, 1, 3]}),
 }
@@ -262,3 +264,14 @@ def test_candidates_for_many_tiles_are_right(
     )
     assert capfd.readouterr().err.count(" us ") > 4
     assert session.counters()["candidates_rejected"] == 0
+
+
+def test_a_deterministic_scatter_adds_in_order(cuda):
+    updates = normal([500, 12]) * 1000
+    rows = np.random.default_rng(1).integers(0, 3, [500, 1])
+    feeds = {"x": normal([3, 12]), "rows": rows, "updates": updates}
+    model = make_model(make_node("ScatterND", list(feeds), ["y"], reduction="add"), feeds, ["y"])
+    expected = feeds["x"].copy()
+    np.add.at(expected, rows[:, 0], updates)
+    (actual,) = cuda.session(model, deterministic=True).run(None, feeds)
+    np.testing.assert_array_equal(actual, expected)

@@ -137,7 +137,7 @@ SessionOptions cuda_options(const Provider& provider) {
           .cuda = {.device_index = read.number<int>("device_id"),
                    .use_tf32 = read.unless_off("use_tf32"),
                    .use_graphs = read.unless_off("enable_cuda_graph"),
-                   .tune_in_background = !read.flag("deterministic"),
+                   .deterministic = read.flag("deterministic"),
                    .stream = user_stream(read),
                    .memory_limit = read.number<size_t>("gpu_mem_limit"),
                    .kernels = static_cast<KernelFamily>(

@@ -22,7 +22,7 @@ Placement place(const SessionConfig& config) {
     if (wanted.empty()) wanted.push_back({kCudaProvider});
   }
   Placement placement = ort::place(wanted);
-  if (config.deterministic) placement.options.cuda.tune_in_background = false;
+  if (config.deterministic) placement.options.cuda.deterministic = true;
   placement.options.threads = std::max(config.threads, 0);
   placement.options.optimization =
       static_cast<Optimization>(std::clamp(config.optimization_level, 0, 3));
