@@ -59,24 +59,30 @@ def check(cuda, family, arithmetic, nodes, inputs, weights, draw=integers, opset
     return counters.get(f"{family}_steps", 0) // runs
 
 
+def depthwise_copy(source, target, channels, rank):
+    weights = np.zeros([channels, 1] + [3] * rank, np.float32)
+    weights[(..., *[1] * rank)] = 1
+    node = make_node("Conv", [source, f"to_{target}"], [target], group=channels, pads=[1, 1] * rank)
+    return node, {f"to_{target}": weights}
+
+
 def convolution(op, case, activation="LeakyRelu", residual=False, size=0):
-    """A pool before it and a depthwise copy after it, which no library takes, keep its input and
-    result channels-last and in the session's precision."""
+    """Copies that no library takes keep its input and result channels-last and narrow."""
     channels, outputs, taps, attributes = case
     groups = attributes.get("group", 1)
     leading = [outputs, channels // groups] if op == "Conv" else [channels, outputs // groups]
-    copy = np.zeros([outputs, 1] + [3] * len(taps), np.float32)
-    copy[(..., *[1] * len(taps))] = 1
+    first, first_weights = depthwise_copy("x", "p", channels, len(taps))
+    last, last_weights = depthwise_copy("v", "y", outputs, len(taps))
     nodes = [
-        make_node("MaxPool", ["x"], ["p"], kernel_shape=[2] * len(taps)),
+        first,
         make_node(op, ["p", "w", "bias"], ["t"], **attributes),
         make_node("Add", ["t", "p"], ["u"]) if residual else make_node("Identity", ["t"], ["u"]),
         make_node(activation, ["u"], ["v"]),
-        make_node("Conv", ["v", "copy"], ["y"], group=outputs, pads=[1, 1] * len(taps)),
+        last,
     ]
-    inputs = {"x": [2, channels, *(n + 3 for n in SIZES[len(taps)][size])]}
-    weights = {"w": integers(leading + taps), "bias": integers([outputs], 3), "copy": copy}
-    return nodes, inputs, weights
+    weights = {"w": integers(leading + taps), "bias": integers([outputs], 3)}
+    inputs = {"x": [2, channels, *SIZES[len(taps)][size]]}
+    return nodes, inputs, weights | first_weights | last_weights
 
 
 def product(activation="Relu", residual=False, k=256, n=256):
@@ -181,7 +187,7 @@ def test_matmul(cublaslt, arithmetic, activation, residual, capfd):
     steps = check(cublaslt, "cublaslt", arithmetic, *product(activation, residual))
     log = capfd.readouterr().err
     assert steps == 3, log
-    assert arithmetic != "tf32" or ("winner: unfused" in log) == (activation == "LeakyRelu")
+    assert ("winner: unfused" in log) == (activation == "LeakyRelu")
 
 
 @every_arithmetic
@@ -207,8 +213,6 @@ def test_matmul_without_tf32_is_exact(cublaslt):
 def test_relu_passes_nan_on(request, family, arithmetic):
     case = product() if family == "cublaslt" else convolution("Conv", CONVOLUTIONS["3x3"], "Relu")
     nodes, inputs, weights = case
-    if family == "cudnn":
-        nodes[0].op_type = "AveragePool"
     model = model_of(nodes, inputs, weights)
     session = open_session(request.getfixturevalue(family), model, family, arithmetic)
     feeds = {"x": np.full(inputs["x"], np.nan, np.float32)}

@@ -56,7 +56,6 @@ std::optional<Array> merged(Array array, ptrdiff_t first, ptrdiff_t last) {
 class EpilogueMatch {
  public:
   EpilogueMatch(const ir::Region& region, DType dtype) : code_(region.code), dtype_(dtype) {
-    require(region.stores.size() == 1, "the epilogue has several results");
     int at = match_activation(uncast(region.stores[0].value));
     while (is(at, ir::Fn::Add)) {
       const int side = load(operand(at, 1)) != nullptr ? 1 : 0;
@@ -182,22 +181,25 @@ class OfferMaker {
     return array_at(x.buffer, ir::evaluate(x.shape, symbols_), x.at);
   }
 
-  /// Has `role` be a dense copy of `source`, in the operands' dtype, and gives it `sizes`.
-  void copy(Problem::Role role, const Array& source, const Sizes& sizes) {
+  /// Has `role` be a dense copy of `source`, in `dtype`, and gives it `sizes`.
+  void copy(Problem::Role role, const Array& source, DType dtype, const Sizes& sizes) {
     require(buffers_[source.buffer].kind == ir::Buffer::Kind::Constant,
             "an array that is not constant would need a copy");
     const ir::Affine at{source.byte_offset / static_cast<int64_t>(element_size(source.dtype)),
                         {source.strides.begin(), source.strides.end()}};
     offer_.copies[role] = {.shape = {source.sizes.begin(), source.sizes.end()},
                            .code = {{ir::Access{source.buffer, at}, source.dtype}}};
-    arrays().at(role) = {dtype_, sizes, dense(sizes), source.buffer};
+    arrays().at(role) = {dtype, sizes, dense(sizes), source.buffer};
   }
 
   void fuse_epilogue() {
-    const EpilogueMatch match(step_.region, dtype_);
+    require(step_.region.stores.size() == 1, "the epilogue has several results");
     const ir::Access& to = step_.region.stores[0].to;
     const Array result = tidied(array_at(to.buffer, shape_, to.at));
-    require(result.dtype == dtype_, "the result has another dtype");
+    const bool may_widen = std::holds_alternative<ir::MatMul>(step_.anchor);
+    require(result.dtype == dtype_ || (may_widen && result.dtype == DType::Float32),
+            "the result has another dtype");
+    const EpilogueMatch match(step_.region, result.dtype);
     if (std::holds_alternative<ir::Attention>(step_.anchor)) {
       require(match.terms.empty() && match.activation == Problem::Activation::None,
               "attention has an epilogue");
@@ -211,6 +213,7 @@ class OfferMaker {
   }
 
   void add_term(Array term) {
+    const DType dtype = offer_.problem[Problem::kResult].dtype;
     for (size_t axis = 0; axis + 1 < shape_.size(); ++axis) {
       if (term.strides[axis] == 0) term.sizes[axis] = 1;
     }
@@ -218,10 +221,10 @@ class OfferMaker {
     require(term.strides == dense(term.sizes), "a term is not dense");
     if (count_of(term.sizes) == shape_.back() && !arrays()[Problem::kBias]) {
       arrays()[Problem::kBias] = term;
-      if (term.dtype != dtype_) copy(Problem::kBias, term, term.sizes);
+      if (term.dtype != dtype) copy(Problem::kBias, term, dtype, term.sizes);
       return;
     }
-    require(term.sizes == shape_ && term.dtype == dtype_ && !arrays()[Problem::kResidual],
+    require(term.sizes == shape_ && term.dtype == dtype && !arrays()[Problem::kResidual],
             "a term is neither bias nor residual");
     arrays()[Problem::kResidual] = term;
   }
@@ -333,7 +336,7 @@ class OfferMaker {
     source.sizes.push_back(shape_.back() / groups);
     source.strides.push_back(packed.strides[1]);
     sizes.push_back(source.sizes.back());
-    copy(Problem::kSecond, source, sizes);
+    copy(Problem::kSecond, source, dtype_, sizes);
   }
 
   /// Pads `length` so that it holds just `windows` windows, evenly if it can.
@@ -386,15 +389,19 @@ Offer make_offer(const ir::Step& step, const std::vector<ir::Buffer>& buffers, S
 
 std::string to_string(const LibraryProblem& problem) {
   constexpr std::array kRoles{"first", "second", "third", "bias", "residual", "result"};
-  std::string text =
-      fmt::format("operation {} in {}{}, activation {} {}, scale {}, causal {}",
-                  static_cast<int>(problem.operation), to_string(problem[Problem::kFirst].dtype),
-                  problem.allows_tf32 ? " (TF32)" : "", static_cast<int>(problem.activation),
-                  problem.slope, problem.scale, static_cast<int>(problem.causal));
+  constexpr std::array kOperations{"conv", "transposed conv", "matmul", "attention"};
+  constexpr std::array kActivations{"", " relu", " leaky relu", " gelu", " tanh gelu"};
+  constexpr std::array kCausal{"", " causal from the top", " causal from the bottom"};
+  std::string text = fmt::format("{}{}{}{}", kOperations.at(static_cast<size_t>(problem.operation)),
+                                 kCausal.at(static_cast<size_t>(problem.causal)),
+                                 kActivations.at(static_cast<size_t>(problem.activation)),
+                                 problem.allows_tf32 ? " in TF32" : "");
+  if (problem.slope != 0) text += fmt::format(", slope {}", problem.slope);
+  if (problem.scale != 1) text += fmt::format(", scale {}", problem.scale);
   for (size_t role = 0; role < kRoles.size(); ++role) {
     if (const auto& array = problem.arrays.at(role)) {
-      text += fmt::format(", {} {} by {}", kRoles.at(role), join(array->sizes, "x"),
-                          join(array->strides, ":"));
+      text += fmt::format(", {} {} {} by {}", kRoles.at(role), to_string(array->dtype),
+                          join(array->sizes, "x"), join(array->strides, ":"));
     }
   }
   const Problem::Window& window = problem.window;
