@@ -69,8 +69,9 @@ void DiskCache::write(std::string_view key, std::string_view bytes) {
   if (!file || error) fs::remove(draft, error);
 
   const uintmax_t interval = byte_limit_ / 8;
-  const uintmax_t before = written_.fetch_add(bytes.size());
-  if (before == 0 || before / interval != (before + bytes.size()) / interval) trim();
+  const uintmax_t size = name.size() + bytes.size();
+  const uintmax_t before = written_.fetch_add(size);
+  if (before == 0 || before / interval != (before + size) / interval) trim();
 }
 
 void DiskCache::trim() const {
