@@ -1,0 +1,161 @@
+#include "base/disk_cache.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <functional>
+#include <thread>
+#include <vector>
+
+namespace subito {
+namespace {
+
+namespace fs = std::filesystem;
+
+class DiskCacheTest : public testing::Test {
+ protected:
+  ~DiskCacheTest() override { fs::remove_all(root); }
+
+  std::vector<fs::path> files() const {
+    std::vector<fs::path> found;
+    for (const auto& entry : fs::recursive_directory_iterator(root)) {
+      if (entry.is_regular_file()) found.push_back(entry.path());
+    }
+    return found;
+  }
+
+  uintmax_t bytes_on_disk() const {
+    uintmax_t total = 0;
+    for (const fs::path& file : files()) total += fs::file_size(file);
+    return total;
+  }
+
+  /// The file system's clock may be too coarse to tell two uses apart.
+  void let_time_pass() const {
+    for (const fs::path& file : files()) {
+      fs::last_write_time(file, fs::last_write_time(file) - std::chrono::minutes(1));
+    }
+  }
+
+  const fs::path root = fs::path(testing::TempDir()) / ("subito_cache_" + std::to_string(getpid()));
+};
+
+TEST(Fingerprint, IsFnv1a) {
+  EXPECT_EQ(fingerprint(""), "6c62272e07bb014262b821756295c58d");
+  EXPECT_EQ(fingerprint("a"), "d228cb696f1a8caf78912b704e4a8964");
+}
+
+TEST_F(DiskCacheTest, KeepsAnyBytesUnderAnyKey) {
+  const std::string binary("\0\r\n\xff", 4);
+  DiskCache cache(root / "not" / "yet" / "made");
+  EXPECT_EQ(cache.read("../a/key"), std::nullopt);
+  cache.write("../a/key", "old");
+  cache.write("../a/key", binary);
+  cache.write(std::string(10000, 'k'), "");
+
+  const DiskCache later(root / "not" / "yet" / "made");
+  EXPECT_EQ(later.read("../a/key"), binary);
+  EXPECT_EQ(later.read(std::string(10000, 'k')), "");
+  EXPECT_EQ(files().size(), 2);
+}
+
+TEST_F(DiskCacheTest, ADamagedEntryIsAMissUntilItIsWrittenAgain) {
+  const std::function<void(const fs::path&)> damages[] = {
+      [](const fs::path& file) { fs::resize_file(file, 0); },
+      [](const fs::path& file) { fs::resize_file(file, 10); },
+      [](const fs::path& file) { fs::resize_file(file, fs::file_size(file) - 1); },
+      [](const fs::path& file) { fs::resize_file(file, fs::file_size(file) + 1); },
+      [](const fs::path& file) { std::fstream(file).seekp(-2, std::ios::end).put('!'); }};
+  DiskCache cache(root);
+  for (const auto& damage : damages) {
+    cache.write("key", "a kernel");
+    ASSERT_EQ(cache.read("key"), "a kernel");
+    damage(files().at(0));
+    EXPECT_EQ(cache.read("key"), std::nullopt);
+  }
+}
+
+TEST_F(DiskCacheTest, AFolderThatCannotBeMadeDropsWrites) {
+  fs::create_directories(root);
+  std::ofstream(root / "file").put('x');
+  DiskCache cache(root / "file" / "cache");
+  cache.write("key", "bytes");
+  EXPECT_EQ(cache.read("key"), std::nullopt);
+}
+
+TEST_F(DiskCacheTest, AReadOnlyFolderIsStillRead) {
+  DiskCache(root).write("old", "bytes");
+  const fs::path folder = files().at(0).parent_path();
+  fs::permissions(folder, fs::perms::owner_read | fs::perms::owner_exec);
+  const bool is_writable = access(folder.c_str(), W_OK) == 0;  // As it is for root.
+  DiskCache cache(root);
+  cache.write("new", "bytes");
+  EXPECT_EQ(cache.read("old"), "bytes");
+  EXPECT_EQ(cache.read("new").has_value(), is_writable);
+  fs::permissions(folder, fs::perms::owner_all);
+}
+
+TEST_F(DiskCacheTest, SurvivesItsFolderBeingRemoved) {
+  DiskCache cache(root);
+  cache.write("key", "first");
+  fs::remove_all(root);
+  EXPECT_EQ(cache.read("key"), std::nullopt);
+  cache.write("key", "second");
+  EXPECT_EQ(cache.read("key"), "second");
+}
+
+TEST_F(DiskCacheTest, StaysWithinItsLimitAndKeepsWhatIsUsed) {
+  constexpr uintmax_t kLimit = 2000;
+  for (const size_t size : {4, 150}) {
+    fs::remove_all(root);
+    DiskCache cache(root, kLimit);
+    cache.write("used", "bytes");
+    for (int key = 0; key < 120; ++key) {
+      let_time_pass();
+      ASSERT_EQ(cache.read("used"), "bytes");
+      cache.write(std::to_string(key), std::string(size, 'x'));
+      ASSERT_LE(bytes_on_disk(), kLimit) << "after " << key << " entries of " << size;
+    }
+    EXPECT_EQ(cache.read("0"), std::nullopt);
+    EXPECT_NE(cache.read("119"), std::nullopt);
+  }
+}
+
+TEST_F(DiskCacheTest, WritersOfOneKeyNeverLeaveAMixture) {
+  constexpr size_t kSize = 20000;
+  std::vector<std::jthread> writers;
+  for (const char letter : {'a', 'b', 'c'}) {
+    writers.emplace_back([&, letter] {
+      DiskCache cache(root);
+      for (int round = 0; round < 50; ++round) {
+        cache.write("key", std::string(kSize, letter));
+        const std::string read = cache.read("key").value_or("missing");
+        ASSERT_EQ(read, std::string(kSize, read[0]));
+      }
+    });
+  }
+  writers.clear();
+  EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(DiskCacheTest, TheEnvironmentNamesTheDefaultFolder) {
+  // In a child process, which leaves this one's environment alone.
+  const auto write_to_each = [&] {
+    unsetenv("SUBITO_CACHE_DIR");
+    unsetenv("XDG_CACHE_HOME");
+    for (const char* variable : {"HOME", "XDG_CACHE_HOME", "SUBITO_CACHE_DIR"}) {
+      setenv(variable, (root / variable).c_str(), 1);
+      DiskCache("").write("key", variable);
+    }
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(write_to_each(), testing::ExitedWithCode(0), "");
+  EXPECT_EQ(DiskCache(root / "HOME/.cache/subito").read("key"), "HOME");
+  EXPECT_EQ(DiskCache(root / "XDG_CACHE_HOME/subito").read("key"), "XDG_CACHE_HOME");
+  EXPECT_EQ(DiskCache(root / "SUBITO_CACHE_DIR").read("key"), "SUBITO_CACHE_DIR");
+}
+
+}  // namespace
+}  // namespace subito

@@ -1,0 +1,107 @@
+// NVRTC is slow, so each sample meets only some of the architectures.
+#include "cuda/compiler.h"
+
+#include <set>
+
+#include "cuda/samples.h"
+#include "subito/error.h"
+
+namespace subito::cuda {
+namespace {
+
+using testing::HasSubstr;
+using testing::StartsWith;
+
+constexpr int kDriverVersion = 13000;
+
+struct Target {
+  Sample sample;
+  int arch;
+  bool tuned = false;  ///< Whether to compile the variants that only the tuner asks for.
+};
+
+void PrintTo(const Target& target, std::ostream* out) {
+  *out << target.sample.name << "_sm" << target.arch << (target.tuned ? "_tuned" : "");
+}
+
+std::vector<Target> targets() {
+  constexpr std::array kMmaArchs{80, 86, 89, 100, 120};
+  std::vector<Target> all;
+  size_t turn = 0;
+  for (const Sample& sample : portable_samples()) {
+    all.push_back({sample, kArchs[turn++ % kArchs.size()]});
+  }
+  for (const Sample& sample : product_samples()) {
+    for (const int arch : {75, kMmaArchs[turn++ % kMmaArchs.size()], 90}) {
+      all.push_back({sample, arch});
+    }
+  }
+  for (const Sample& sample : attention_samples()) {
+    all.push_back({sample, kMmaArchs[turn++ % kMmaArchs.size()]});
+  }
+  for (const char* name : {"linear", "conv", "depthwise", "masked_attention"}) {
+    all.push_back({sample_named(name), 90, true});
+  }
+  return all;
+}
+
+std::set<int> tuning_variants(const Kernel& kernel) {
+  std::set<int> variants;
+  for (const std::array<int64_t, 2> sizes : {std::array<int64_t, 2>{1, 50}, {64, 500}}) {
+    for (const Choice& choice : kernel.candidates(sizes)) variants.insert(choice.variant);
+  }
+  for (const int generic : kernel.generic_variants()) variants.erase(generic);
+  return variants;
+}
+
+class Compiles : public testing::TestWithParam<Target> {};
+
+TEST_P(Compiles, ToMachineCode) {
+  const auto& [sample, arch, tuned] = GetParam();
+  const KernelPlan plan = sample.plan(arch);
+  const Kernel* kernel = sample.find(plan);
+  ASSERT_NE(kernel, nullptr);
+  const std::set<int> variants =
+      tuned ? tuning_variants(*kernel) : std::set{kernel->choose(plan.schedule.examples).variant};
+  ASSERT_FALSE(variants.empty());
+  for (const int variant : variants) {
+    const std::string image = Compiler(arch, kDriverVersion).compile(kernel->source(variant));
+    EXPECT_THAT(image, testing::AllOf(StartsWith("\177ELF"), HasSubstr(".text.run")));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Compiles, testing::ValuesIn(targets()),
+                         testing::PrintToStringParamName());
+
+TEST(Compiler, EachCardMultipliesWithItsOwnInstructions) {
+  const Sample linear = sample_named("linear");
+  const std::pair<int, const char*> cases[] = {{80, "mma.sync"}, {90, "wgmma.mma_async"}};
+  for (const auto& [arch, instruction] : cases) {
+    const KernelPlan plan = linear.plan(arch);
+    const Kernel& kernel = *linear.find(plan);
+    const Compiler portable(arch, kDriverVersion, /*portable=*/true);
+    EXPECT_THAT(portable.compile(kernel.source(kernel.generic_variants()[0])),
+                HasSubstr(instruction));
+  }
+}
+
+TEST(Compiler, ACardNewerThanNvrtcGetsPtx) {
+  const KernelPlan plan = sample_named("lookup").plan(120);
+  EXPECT_THAT(Compiler(990, kDriverVersion).compile(plan.kernels[0]->source(0)),
+              HasSubstr(".entry run("));
+}
+
+TEST(Compiler, ItsIdentityTellsImagesApart) {
+  const std::string identity = Compiler(80, kDriverVersion).identity();
+  EXPECT_EQ(identity, Compiler(80, kDriverVersion).identity());
+  EXPECT_NE(identity, Compiler(86, kDriverVersion).identity());
+  EXPECT_NE(identity, Compiler(80, kDriverVersion, /*portable=*/true).identity());
+}
+
+TEST(Compiler, AFailureCarriesTheLog) {
+  EXPECT_THAT([] { Compiler(80, kDriverVersion).compile("int x = missing;"); },
+              testing::ThrowsMessage<Error>(HasSubstr("\"missing\" is undefined")));
+}
+
+}  // namespace
+}  // namespace subito::cuda

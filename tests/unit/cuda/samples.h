@@ -1,0 +1,40 @@
+// Small graphs that between them need every kind of kernel.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cuda/kernels/planner.h"
+#include "passes/harness.h"
+
+namespace subito::cuda {
+
+inline constexpr std::array kArchs{75, 80, 86, 89, 90, 100, 120};
+
+struct Sample {
+  std::string name;
+  /// How the description of the kernel that it is about begins.
+  std::string kind;
+  /// The graph has two symbols: a batch and a length.
+  std::function<ir::Value(passes::Net&, const ir::Dim&, const ir::Dim&)> build;
+
+  /// Plans it as the back end does for a typical card.
+  KernelPlan plan(int arch) const;
+  /// That kernel, or null.
+  const Kernel* find(const KernelPlan& plan) const;
+};
+
+void PrintTo(const Sample& sample, std::ostream* out);
+
+/// The kernels that are alike on every card.
+std::vector<Sample> portable_samples();
+/// Those that a card runs on its own engine.
+std::vector<Sample> product_samples();
+/// Those that need tensor cores, and are otherwise spelled out.
+std::vector<Sample> attention_samples();
+
+Sample sample_named(const std::string& name);
+
+}  // namespace subito::cuda
