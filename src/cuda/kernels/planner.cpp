@@ -87,7 +87,9 @@ bool Planner::has_aligned_rows(const ir::Strided& x, size_t inner, size_t first_
                           : stride.is_multiple_of(unit) && stride.evaluate(examples()) > 0;
     if (!fits) return false;
   }
-  return x.at.offset.is_multiple_of(unit);
+  // A row's last load may be partial, but must still lie inside the buffer.
+  return x.at.offset.is_multiple_of(unit) &&
+         (x.shape[inner].is_multiple_of(unit) || buffers()[x.buffer].elements.is_multiple_of(unit));
 }
 
 ir::Strided Planner::with_aligned_rows(const ir::Strided& x, size_t first_moving) {
