@@ -40,9 +40,10 @@ foreach(package pkg_config_name IN ZIP_LISTS packages pkg_config_names)
 endforeach()
 
 if(SKBUILD)
-  # dlopen searches these too, and so finds NVRTC in NVIDIA's wheels beside ours.
-  set_target_properties(subito PROPERTIES
-    INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cuda_nvrtc/lib")
+  # dlopen searches these too, and so finds the libraries in NVIDIA's wheels beside ours.
+  foreach(wheel cu13 cuda_nvrtc cudnn cublas)
+    set_property(TARGET subito APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../nvidia/${wheel}/lib)
+  endforeach()
   subito_install(subito ${CMAKE_INSTALL_LIBDIR})
   return()
 endif()
