@@ -151,6 +151,20 @@ def test_attention_masks(backend, mask):
     check(backend, "Attention", *inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 12], scale=0.3)
 
 
+def check_decoding(backend, op, inputs, past, lengths, next_past, options):
+    """Each request's `inputs(length, past)` take the last one's past, and need no new variant."""
+    first = inputs(lengths[0], past)
+    ours, theirs = (Node(b, op, *first, **options) for b in (backend, OnnxRuntime))
+    counts = set()
+    for length in lengths:
+        feed = [v for v in inputs(length, past) if isinstance(v, np.ndarray)]
+        expected = theirs(*feed)
+        assert_same(ours(*feed), expected, 2e-5, 2e-5)
+        past = next_past(expected)
+        counts.add(variants(ours.session))
+    assert len(counts) == 1
+
+
 @pytest.mark.parametrize("op", ["Attention", "QAttention"])
 def test_attention_decodes_with_a_past(backend, op):
     def inputs(steps, past):
@@ -163,15 +177,7 @@ def test_attention_decodes_with_a_past(backend, op):
 
     past = normal(2, 2, 2, 0, 8)
     options = {"num_heads": 2, "unidirectional": 1, "outputs": 2, **CONTRIB}
-    ours, theirs = (Node(b, op, *inputs(3, past), **options) for b in (backend, OnnxRuntime))
-    counts = set()
-    for steps in (3, 1, 2, 1):
-        feed = [v for v in inputs(steps, past) if isinstance(v, np.ndarray)]
-        expected = theirs(*feed)
-        assert_same(ours(*feed), expected, 2e-5, 2e-5)
-        past = expected[1]
-        counts.add(variants(ours.session))
-    assert len(counts) == 1
+    check_decoding(backend, op, inputs, past, (3, 1, 2, 1), lambda outputs: outputs[1], options)
 
 
 def test_attention_writes_into_a_shared_buffer(backend):
@@ -251,15 +257,7 @@ def test_group_query_attention_decodes(backend, attributes):
         ]
 
     past, op = normal(2, 1, 2, 0, 16), "GroupQueryAttention"
-    ours, theirs = (Node(b, op, *inputs(5, past), **options) for b in (backend, OnnxRuntime))
-    counts = set()
-    for steps in (5, 1, 3, 1):
-        feed = [v for v in inputs(steps, past) if isinstance(v, np.ndarray)]
-        expected = theirs(*feed)
-        assert_same(ours(*feed), expected, 2e-5, 2e-5)
-        past = expected[1:]
-        counts.add(variants(ours.session))
-    assert len(counts) == 1
+    check_decoding(backend, op, inputs, past, (5, 1, 3, 1), lambda outputs: outputs[1:], options)
 
 
 def test_group_query_attention_with_rows_of_different_lengths_in_one_buffer(backend):
