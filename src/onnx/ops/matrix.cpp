@@ -23,7 +23,9 @@ Results gemm(NodeImporter& node) {
   return y + broadcast_to(scaled(node.input(2), "beta"), y.shape());
 }
 
-// Gaussian elimination with partial pivoting, unrolled: each round removes a row and a column.
+// Gaussian elimination with partial pivoting, unrolled: each round removes the first row and
+// column. It adds zeros at the far ends, so that all rounds have the same sizes and share their
+// kernels.
 Results determinant(NodeImporter& node) {
   constexpr int64_t kLargestOrder = 4096;
   const Value x = expect_min_rank(node.input(0), 2, "the input");
@@ -42,16 +44,23 @@ Results determinant(NodeImporter& node) {
 
   Value a = widen(expect_shape(x, matrices(order, order), "the input"));
   Value result = full(node.graph(), a.dtype(), matrices(1, 1), 1);
-  for (int64_t n = order; n > 0; --n) {
+  const auto drop_first = [&](Value from, int axis) {
+    Shape after(x.rank(), 0);
+    after[axis] = 1;
+    return pad(slice(from, axis, 1, order - 1), Shape(x.rank(), 0), after);
+  };
+  for (int64_t round = 0; round < order; ++round) {
+    // The first of equals wins, so this is never one of the added rows.
     const Value best = extreme_position(Fn::Max, abs(slice(a, columns, 0, 1)), rows);
-    const Value top = take_along(a, broadcast_to(best, matrices(1, n)), rows, ir::OutOfRange::Skip);
+    const Value top =
+        take_along(a, broadcast_to(best, matrices(1, order)), rows, ir::OutOfRange::Skip);
     const Value pivot = slice(top, columns, 0, 1);
     result = result * select(equal(best, 0), pivot, -pivot);
 
-    const Value swapped = equal(count_along(node.graph(), n - 1, rows, x.rank()) + 1, best);
-    const Value rest = select(swapped, slice(a, rows, 0, 1), slice(a, rows, 1, n - 1));
+    const Value swapped = equal(count_along(node.graph(), order, rows, x.rank()) + 1, best);
+    const Value rest = select(swapped, slice(a, rows, 0, 1), drop_first(a, rows));
     const Value factors = select(equal(pivot, 0), 0, slice(rest, columns, 0, 1) / pivot);
-    a = slice(rest, columns, 1, n - 1) - factors * slice(top, columns, 1, n - 1);
+    a = drop_first(rest - factors * top, columns);
   }
   return cast(drop_axes(result, {rows, columns}), x.dtype());
 }
