@@ -60,7 +60,7 @@ std::vector<double> Oracle::floats(ir::Value value, const Asker& asker) {
 }
 
 std::optional<Tensor> Oracle::if_constant(ir::Value value) {
-  if (!constness_.is_constant(value)) return std::nullopt;
+  if (!foldable_.contains(value)) return std::nullopt;
   if (!constants_.contains(value)) constants_.emplace(value, compiler_.evaluate(value));
   return constants_.at(value);
 }

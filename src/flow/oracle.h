@@ -7,6 +7,7 @@
 
 #include "flow/binder.h"
 #include "flow/size_evaluator.h"
+#include "ir/subgraph.h"
 
 namespace subito::flow {
 
@@ -27,8 +28,8 @@ class Oracle {
     bool can_wait = false;
   };
 
-  Oracle(Compiler& compiler, Binder& binder)
-      : compiler_(compiler), binder_(binder), sizes_(compiler, constness_) {}
+  Oracle(const ir::Graph& graph, Compiler& compiler, Binder& binder)
+      : compiler_(compiler), binder_(binder), foldable_(graph), sizes_(compiler, foldable_) {}
 
   std::vector<ir::Dim> dims(ir::Value value, const Asker& asker);
   std::vector<double> floats(ir::Value value, const Asker& asker);
@@ -44,6 +45,7 @@ class Oracle {
   Compiler& compiler_;
   Binder& binder_;
   ir::Constness constness_;
+  passes::ConstantValues foldable_;
   SizeEvaluator sizes_;
   std::unordered_map<ir::Value, Tensor> constants_;
 };

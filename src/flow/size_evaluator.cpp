@@ -252,7 +252,7 @@ const Elements* SizeEvaluator::evaluate(ir::Value value, const BindInput& bind, 
 }
 
 bool SizeEvaluator::needs_operands(ir::Value value) {
-  return !constness_.is_constant(value) || std::ranges::all_of(value.operands(), is_small);
+  return !foldable_.contains(value) || std::ranges::all_of(value.operands(), is_small);
 }
 
 std::optional<Elements> SizeEvaluator::compute(ir::Value value, const BindInput& bind,
@@ -270,7 +270,7 @@ std::optional<Elements> SizeEvaluator::compute(ir::Value value, const BindInput&
     const Application application(value, std::move(operands), arithmetic);
     elements = attempt([&] { return std::visit(application, value.op()); });
   }
-  if (elements || !constness_.is_constant(value)) return elements;
+  if (elements || !foldable_.contains(value)) return elements;
   return attempt([&] { return from_tensor(compiler_.evaluate(value), arithmetic); });
 }
 

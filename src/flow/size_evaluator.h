@@ -8,7 +8,7 @@
 
 #include "flow/compiler.h"
 #include "flow/size_arithmetic.h"
-#include "ir/subgraph.h"
+#include "passes/constant_values.h"
 
 namespace subito::flow {
 
@@ -23,8 +23,8 @@ class SizeEvaluator {
   /// The elements of a small input of the graph, if they may be bound to symbols.
   using BindInput = std::function<std::optional<std::vector<ir::Dim>>(ir::Value input)>;
 
-  SizeEvaluator(Compiler& compiler, ir::Constness& constness)
-      : compiler_(compiler), constness_(constness) {}
+  SizeEvaluator(Compiler& compiler, passes::ConstantValues& foldable)
+      : compiler_(compiler), foldable_(foldable) {}
 
   /// Whether the value has a constant shape with at most `kMaxElements`.
   static bool is_small(ir::Value value);
@@ -37,7 +37,7 @@ class SizeEvaluator {
   std::optional<Elements> compute(ir::Value value, const BindInput& bind, bool may_guess);
 
   Compiler& compiler_;
-  ir::Constness& constness_;
+  passes::ConstantValues& foldable_;
   std::unordered_map<ir::Value, Elements> known_;
   std::unordered_set<ir::Value> unknown_without_guessing_;
 };

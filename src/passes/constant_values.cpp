@@ -10,11 +10,16 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kNotConstant = -1;
 // A folded value may be this large, or this many times what it is made from: enough to unpack
 // sub-byte weights or to pad channels.
 constexpr double kAlwaysSmallEnough = 1 << 20;
 constexpr double kMostGrowth = 8;
+
+double count_elements(Value value) {
+  double elements = 1;
+  for (const Dim& size : value.shape()) elements *= static_cast<double>(size.constant());
+  return elements;
+}
 
 }  // namespace
 
@@ -25,30 +30,38 @@ ConstantValues::ConstantValues(const Graph& graph, int64_t most_elements)
 
 void ConstantValues::catch_up() {
   const std::vector<Value>& values = graph_.values();
-  while (weights_.size() < values.size()) weights_.push_back(weigh(values[weights_.size()]));
+  while (costs_.size() < values.size()) costs_.push_back(weigh(values[costs_.size()]));
 }
 
 bool ConstantValues::contains(Value value) {
   catch_up();
-  return weights_[value.id()] != kNotConstant;
+  const std::optional<Cost>& cost = costs_[value.id()];
+  return cost && cost->excess == 0;
 }
 
-int64_t ConstantValues::weigh(Value value) const {
-  if (const auto* constant = value.as<Constant>()) return constant->tensor.size();
+std::optional<ConstantValues::Cost> ConstantValues::weigh(Value value) const {
+  if (value.as<Constant>()) return Cost{count_elements(value)};
+  const auto varies = [&](Value operand) { return !costs_[operand.id()]; };
+  if (value.as<Input>() || std::ranges::any_of(value.operands(), varies) ||
+      !std::ranges::all_of(mentioned_dims(value), &Dim::is_constant)) {
+    return std::nullopt;
+  }
+  // A broadcast costs nothing until it is read, as by a sum. Then all of it counts.
+  const bool is_view = value.as<View>() != nullptr;
+  const double elements = count_elements(value);
+  if (!is_view && elements > static_cast<double>(most_elements_)) return std::nullopt;
+  double largest = is_view ? 0 : elements;
   double weight = 0;
+  double heaviest = 0;
   for (const Value operand : value.operands()) {
-    if (weights_[operand.id()] == kNotConstant) return kNotConstant;
-    weight += static_cast<double>(weights_[operand.id()]);
+    const Cost& cost = *costs_[operand.id()];
+    largest = std::max({largest, cost.excess, is_view ? 0 : count_elements(operand)});
+    weight += cost.weight;
+    heaviest = std::max(heaviest, cost.weight);
   }
-  if (value.as<Input>() || !std::ranges::all_of(mentioned_dims(value), &Dim::is_constant)) {
-    return kNotConstant;
-  }
-  double elements = 1;
-  for (const Dim& size : value.shape()) elements *= static_cast<double>(size.constant());
-  const double limit = std::min(std::max(kAlwaysSmallEnough, kMostGrowth * weight),
-                                static_cast<double>(most_elements_));
-  if (elements > limit && !value.as<View>()) return kNotConstant;
-  return static_cast<int64_t>(std::min(weight, elements));
+  // Weights do not add up in what is too large, or adding it to itself would make it seem small.
+  if (largest > std::max(kAlwaysSmallEnough, kMostGrowth * weight)) return Cost{heaviest, largest};
+  return Cost{std::min(weight, elements)};
 }
 
 }  // namespace subito::passes

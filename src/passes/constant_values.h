@@ -1,12 +1,14 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ir/graph.h"
 
 namespace subito::passes {
 
-/// Which values `fold_constants` can compute at load. It answers for nodes that a rewrite adds too.
+/// Which values follow from constants alone and are small enough, as is all on the way to them, to
+/// compute at load. It answers for nodes that are added later too.
 class ConstantValues {
  public:
   explicit ConstantValues(const ir::Graph& graph, int64_t most_elements = INT64_MAX);
@@ -14,13 +16,21 @@ class ConstantValues {
   bool contains(ir::Value value);
 
  private:
+  struct Cost {
+    /// How many elements of the model's own constants the value stands for.
+    double weight = 0;
+    /// The elements of the largest tensor on the way to it, if that is too many for its weight. A
+    /// later value may have the weight to bear it, as when spread scales meet quantised weights.
+    double excess = 0;
+  };
+
   void catch_up();
-  int64_t weigh(ir::Value value) const;
+  std::optional<Cost> weigh(ir::Value value) const;
 
   const ir::Graph& graph_;
   int64_t most_elements_;
-  /// By id: how many elements of the model's own constants a value stands for, or -1.
-  std::vector<int64_t> weights_;
+  /// By id. Nothing for a value that is not constant.
+  std::vector<std::optional<Cost>> costs_;
 };
 
 }  // namespace subito::passes

@@ -8,7 +8,7 @@ from onnx import helper
 
 from models import make_model
 from subito import errors
-from text_models import assert_runs, builds, floats, ints, parse
+from text_models import assert_runs, assert_same, builds, floats, ints, parse
 
 FLATTEN_ROWS = """g (float[n, t, 4] x) => (float[] y)
     <int64[1] zero = {0}, int64[1] rest = {-1}, float[4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}> {
@@ -267,3 +267,29 @@ def test_a_fault_that_no_size_avoids_is_reported_at_load(backend, size):
     model = parse(f'g (float[{size}] x) => (float[] y) {{ ["join"] y = Concat(x, x) }}')
     with pytest.raises(errors.InvalidGraph, match='Concat "join": the attribute axis is missing'):
         backend.session(model)
+
+
+HUGE_SUM = """
+    count = Constant<value = int64[1] {{ {} }}>()
+    ones = ConstantOfShape<value = int64[1] {{1}}>(count)
+    total = ReduceSum(ones)
+"""
+
+
+@pytest.mark.parametrize("use", ["Add(x, total)", "Gather(x, total)", "Pad(x, pads, total)"])
+def test_loading_does_not_compute_a_constant_from_a_huge_one(backend, use):
+    model = parse(f"""g (int64[n] x) => (int64[] y, int64[] z) <int64[2] pads = {{1, 1}}> {{
+        {HUGE_SUM.format(2**46)}
+        y = {use}
+        z = Neg(x)
+    }}""")
+    assert_same(backend.session(model).run(["z"], {"x": ints([1, 2])}), [ints([-1, -2])])
+
+
+def test_a_shape_may_depend_on_a_constant_too_large_to_fold(backend):
+    model = parse(f"""g (int64[1] x) => (int64[] y, int64[] total) {{
+        {HUGE_SUM.format(2**21)}
+        negated = Neg(x)
+        y = Expand(negated, total)
+    }}""")
+    assert_runs(backend.session(model), {"x": ints([3])}, np.full(2**21, -3), ints([2**21]))

@@ -128,10 +128,27 @@ TEST(FoldConstants, DequantisesWeightsAndLeavesTheirTranspose) {
   EXPECT_THAT(compiled.graph, HasSubstr("constant() : float32[100,80]"));
 }
 
+TEST(FoldConstants, DequantisesWeightsWithAScaleForEachBlock) {
+  const Compiled compiled = check([](Net& net) {
+    const Value scales =
+        reshape(broadcast_to(net.weights({35, 1, 1000}), {35, 32, 1000}), {1120, 1000});
+    const Value weights = cast(net.weights({1120, 1000}, DType::Int8), DType::Float32) * scales;
+    return Values{matmul(net.input({net.symbol(2), 1120}), weights)};
+  });
+  EXPECT_EQ(compiled.steps(), "matmul");
+}
+
 TEST(FoldConstants, DoesNotExpandABroadcast) {
   const Compiled compiled = check(
       [](Net& net) { return Values{sum(net.weights({1100, 1}) * net.weights({1000}), {0})}; });
   EXPECT_EQ(compiled.count("mul"), 1);
+}
+
+TEST(FoldConstants, DoesNotSumALargeBroadcast) {
+  const Compiled compiled = check(
+      [](Net& net) { return Values{sum(broadcast_to(net.weights({1000}), {1100, 1000}), {0})}; });
+  EXPECT_NE(compiled.steps(), "");
+  EXPECT_THAT(compiled.graph, HasSubstr("[1100,1000]"));
 }
 
 TEST(SiblingMatMuls, MergeWithTheirBiases) {
