@@ -27,9 +27,9 @@ void split_flex_attention(Node node, const std::function<Slot()>& new_slot,
     return to;
   };
   const auto add_modified_stage = [&](FlexStage stage, Slot from, std::string_view name) {
-    const auto found = std::ranges::find(subgraphs, name, &std::pair<std::string, Graph>::first);
+    const auto found = std::ranges::find(subgraphs, name, &Subgraph::name);
     if (found == subgraphs.end()) return add_stage(stage, from, new_slot());
-    Graph& modifier = found->second;
+    Graph& modifier = found->graph;
     if (modifier.inputs.size() != 1 || modifier.outputs.size() != 1) {
       refuse(name, "one input and one output");
     }

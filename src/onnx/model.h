@@ -40,6 +40,12 @@ struct Graph {
   std::vector<Slot> captures;
 };
 
+/// A graph attribute of a node.
+struct Subgraph {
+  std::string name;
+  Graph graph;
+};
+
 struct Node {
   std::string op_type;
   std::string domain;  ///< Empty is the default domain.
@@ -48,8 +54,7 @@ struct Node {
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::vector<std::shared_ptr<const Attribute>> attributes;
-  /// Those of its graph attributes, by attribute name.
-  std::vector<std::pair<std::string, Graph>> subgraphs;
+  std::vector<Subgraph> subgraphs;
 
   bool is(std::string_view standard_op) const { return op_type == standard_op && domain.empty(); }
   const Attribute* find_attribute(std::string_view attribute_name) const;

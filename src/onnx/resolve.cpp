@@ -276,7 +276,8 @@ class Resolver {
     for (const auto& [name, argument] : arguments) {
       const Attribute& attribute = *argument.attribute;
       if (const auto* body = std::get_if<GraphAttribute>(&attribute.value)) {
-        node.subgraphs.emplace_back(name, resolve_graph(**body, *argument.scope, depth + 1));
+        node.subgraphs.push_back(
+            {std::string(name), resolve_graph(**body, *argument.scope, depth + 1)});
       } else if (attribute.name == name) {
         node.attributes.push_back(argument.attribute);
       } else {
