@@ -165,7 +165,7 @@ void Engine::prepare() {
   };
   if (!took_branch && errors.size() == std::size(kMadeUpSizes) &&
       std::ranges::all_of(errors, is_same)) {
-    throw errors[0];
+    throw Error(errors[0]);
   }
 }
 

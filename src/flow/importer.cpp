@@ -50,9 +50,9 @@ Importer::ReadBack Importer::read_back(ir::Value count, const std::vector<ir::Va
   }
   if (const auto sizes = segment_.oracle.if_sizes(count)) return {sizes->at(0), keep};
   if (const auto constant = if_constant(count)) return {to_ints(*constant).at(0), keep};
-  NeedsCount needs{{count}};
-  needs.values.insert(needs.values.end(), keep.begin(), keep.end());
-  throw needs;
+  std::vector<ir::Value> values{count};
+  values.insert(values.end(), keep.begin(), keep.end());
+  throw NeedsCount{std::move(values)};
 }
 
 }  // namespace subito::flow

@@ -164,9 +164,9 @@ auto apply(T a, T b) {
   else if constexpr (F == Fn::LessEqual)
     return a <= b;
   else if constexpr (F == Fn::Min)
-    return a < b || a != a ? a : b;
+    return a < b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
   else if constexpr (F == Fn::Max)
-    return a > b || a != a ? a : b;
+    return a > b || a != a ? a : b;  // NOLINT(misc-redundant-expression)
   else if constexpr (F == Fn::Mod) {
     const T rest = apply<Fn::Rem>(a, b);
     if constexpr (kIsFloat<T>) {
@@ -225,7 +225,7 @@ To convert(From x) {
         return static_cast<To>(x < 2 * kLimit ? Wrapping(x) : ~Wrapping(0));
     }
     if (x > -kLimit) return static_cast<To>(static_cast<long long>(x));
-    return static_cast<To>(x == x ? Wrapping(1) << 63 : 0);
+    return static_cast<To>(x == x ? Wrapping(1) << 63 : 0);  // NOLINT(misc-redundant-expression)
   } else {
     return static_cast<To>(x);
   }

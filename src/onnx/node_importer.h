@@ -75,7 +75,9 @@ class NodeImporter {
   T attribute(std::string_view name, T fallback) const {
     return has_attribute(name) ? attribute<T>(name) : fallback;
   }
-  int64_t integer(std::string_view name, int64_t fallback) const { return attribute(name, fallback); }
+  int64_t integer(std::string_view name, int64_t fallback) const {
+    return attribute(name, fallback);
+  }
   float real(std::string_view name, float fallback) const { return attribute(name, fallback); }
   bool flag(std::string_view name, bool fallback = false) const {
     return integer(name, fallback ? 1 : 0) != 0;

@@ -56,7 +56,7 @@ Attention::Attention(Value query, Value key, Value value, double scale)
   const int64_t size = assume.fix(query.dim(3));
   expect(expect_divisible(heads, key_heads, "query heads") > 0, "the query has no heads");
 
-  const Dim batch = query.dim(0);
+  const Dim& batch = query.dim(0);
   const DType dtype = value.dtype() == query.dtype() ? query.dtype() : working_dtype(query.dtype());
   query_ = expect_shape(cast(query, dtype), {batch, heads, query.dim(2), size}, "the query");
   key_ = expect_shape(cast(key, dtype), {batch, key_heads, key.dim(2), size}, "the key");

@@ -158,7 +158,7 @@ Results col2im(NodeImporter& node) {
   Window window = sliding_window(node, image, node.ints(node.input(2)));
   const Shape blocks = output_sizes(window);
   const Shape taps = tap_counts(window);
-  const Dim batch = columns.dim(0);
+  const Dim& batch = columns.dim(0);
   const Dim channels = floor_div(columns.dim(1), product(taps));
   const Value patches = reshape(
       expect_shape(columns, {batch, channels * product(taps), product(blocks)}, "the input"),

@@ -48,7 +48,7 @@ Results grid_sample(NodeImporter& node) {
 
   std::vector<Taps> axes;
   for (int a = 0; a < rank; ++a) {
-    const Dim size = x.dim(2 + a);
+    const Dim& size = x.dim(2 + a);
     const Value across = unsqueeze(pick(grid, -1, rank - 1 - a), 1) + 1;
     const Value position =
         node.flag("align_corners") ? across * 0.5 * (size - 1) : (across * size - 1) * 0.5;
@@ -71,7 +71,7 @@ Results affine_grid(NodeImporter& node) {
                               joined({sizes[0]}, joined(Shape(rank, 1), {rank, rank + 1})));
   Value grid = pick(theta, -1, rank);
   for (int a = 0; a < rank; ++a) {
-    const Dim size = sizes[2 + a];
+    const Dim& size = sizes[2 + a];
     const Value steps = 2 * count_along(node.graph(), size, 1 + a, rank + 2) + (1 - size);
     const Dim extent = node.flag("align_corners") ? max(size - 1, 1) : size;
     grid = grid + pick(theta, -1, rank - 1 - a) * (cast(steps, theta.dtype()) / extent);

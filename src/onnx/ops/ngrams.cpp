@@ -92,7 +92,7 @@ Value count_grams(NodeImporter& node, Value rows, const Trie& trie) {
   expect(shortest >= 1 && longest >= shortest && max_skip >= 0,
          "the n-gram lengths or the skip count are out of range");
   ir::Graph& graph = node.graph();
-  const Dim width = rows.dim(1);
+  const Dim& width = rows.dim(1);
   const Value tokens = table(graph, trie.tokens);
   const Value grams = table(graph, trie.grams);
   const Value begins = table(graph, trie.begins);

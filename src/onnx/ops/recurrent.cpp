@@ -92,8 +92,8 @@ Results run_cells(NodeImporter& node, Cell::Kind kind, Value input_weights, Valu
   const Value x = swap_if_batch_first(expect_rank(expect_float(node.input(0), "X"), 3, "X"));
   const DType dtype = working_dtype(x.dtype());
   const std::vector<Cell> cells = read_cells(node, kind);
-  const Dim steps = x.dim(0);
-  const Dim batch = x.dim(1);
+  const Dim& steps = x.dim(0);
+  const Dim& batch = x.dim(1);
   const Dim directions = std::ssize(cells);
   const Dim hidden = node.integer("hidden_size", node.assume().fix(state_weights.dim(-1)));
   const Dim width = hidden * cells.front().gates();
