@@ -1,6 +1,7 @@
 #include "cuda/stopwatch.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <random>
@@ -140,6 +141,25 @@ bool Stopwatch::agree(size_t step, const Selection& a, const Selection& b) {
     size += std::isfinite(x[i]) ? x[i] * x[i] : 0;
   }
   return difference <= kTolerance * kTolerance * size;
+}
+
+bool Stopwatch::passes_nan_on(size_t step, const Selection& selection) {
+  const ir::Strided& x = program_.schedule().steps[step].operands[0];
+  const ir::Buffer& buffer = program_.schedule().buffers[x.buffer];
+  if (buffer.kind == ir::Buffer::Kind::Constant) return false;  // Requests read it.
+  const size_t bytes = element_size(buffer.dtype);
+  const CUdeviceptr first = placement_.addresses[x.buffer] + x.at.offset.evaluate(symbols_) * bytes;
+  const auto count_nans = [&] {
+    return std::ranges::count_if(sample_results(step, selection),
+                                 [](double value) { return std::isnan(value); });
+  };
+  std::array<std::byte, 8> kept{};
+  SUBITO_CUDA(cuMemcpyDtoHAsync, kept.data(), first, bytes, stream_.get());
+  const auto before = count_nans();
+  SUBITO_CUDA(cuMemsetD8Async, first, 0xff, bytes, stream_.get());
+  const auto after = count_nans();
+  SUBITO_CUDA(cuMemcpyHtoDAsync, first, kept.data(), bytes, stream_.get());
+  return after > before;
 }
 
 }  // namespace subito::cuda

@@ -30,6 +30,8 @@ class Stopwatch {
   static int repeats_for(double microseconds);
   /// Whether the two write the same values, to rounding.
   bool agree(size_t step, const Selection& a, const Selection& b);
+  /// Whether a NaN at the start of the first operand is seen to reach the result.
+  bool passes_nan_on(size_t step, const Selection& selection);
 
  private:
   KernelCall call(size_t step, const Selection& selection);

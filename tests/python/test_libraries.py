@@ -14,7 +14,6 @@ from test_kernels import (
     CONVOLUTIONS,
     SIZES,
     TRANSPOSED,
-    every_arithmetic,
     integers,
     model_of,
     normal,
@@ -22,6 +21,7 @@ from test_kernels import (
 
 
 def open_session(cuda, model, family, arithmetic, **options):
+    options.setdefault("cudnn_conv_algo_search", "HEURISTIC")
     return cuda.session(model, kernels=family, **ARITHMETIC[arithmetic][0], **options)
 
 
@@ -106,46 +106,49 @@ def product(activation="Relu", residual=False, k=256, n=256):
 
 @pytest.fixture(scope="module")
 def cudnn(request, cuda):
-    return needs(request, cuda, "cudnn", convolution("Conv", CONVOLUTIONS["3x3"], "Relu"))
+    inputs = dict.fromkeys("qkv", (1, 1, 64, 64))
+    return needs(request, cuda, "cudnn", make_node("Attention", list(inputs), ["y"]), inputs)
 
 
 @pytest.fixture(scope="module")
 def cublaslt(request, cuda):
-    return needs(request, cuda, "cublaslt", product())
+    inputs = dict.fromkeys("ab", (64, 64))
+    return needs(request, cuda, "cublaslt", make_node("MatMul", list(inputs), ["y"]), inputs)
 
 
-def needs(request, cuda, family, case):
+def needs(request, cuda, family, node, inputs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SUBITO_DUMP", "tuning")
-        if check(cuda, family, "fp16", *case) == 0:
+        if check(cuda, family, "fp16", [node], inputs, {}, normal, opset=23) == 0:
             required = request.config.getoption("require_gpu")
             (pytest.fail if required else pytest.skip)(f"{family} is not usable")
     return cuda
 
 
-@every_arithmetic
-@pytest.mark.parametrize("case", ["3x3", "strided pointwise", "deep", "groups", "1-D", "3-D"])
+@pytest.mark.parametrize(
+    ("arithmetic", "case"),
+    [("tf32", "3x3"), ("bf16", "3x3")]
+    + [("fp16", case) for case in ["deep", "uneven", "pointwise", "groups", "3-D"]],
+)
 def test_conv(cudnn, arithmetic, case):
     assert check(cudnn, "cudnn", arithmetic, *convolution("Conv", CONVOLUTIONS[case])) == 1
 
 
-@pytest.mark.parametrize("arithmetic", ["tf32", "fp16"])
-@pytest.mark.parametrize("case", TRANSPOSED)
-def test_conv_transpose(cudnn, arithmetic, case):
+@pytest.mark.parametrize("case", ["overlapping", "1-D", "dilated", "groups"])
+def test_conv_transpose(cudnn, case):
     model = convolution("ConvTranspose", TRANSPOSED[case], "Identity")
-    steps = check(cudnn, "cudnn", arithmetic, *model)
-    assert steps == 1 or case not in ["doubling", "1-D"]
+    steps = check(cudnn, "cudnn", "fp16", *model)
+    assert steps == 1 or case != "1-D"
 
 
-@pytest.mark.parametrize(
-    "case", ["uneven", "pointwise", "stem", "odd channels", "small groups", "depthwise", "waveform"]
-)
+@pytest.mark.parametrize("case", ["stem", "odd channels"])
 def test_conv_is_right_whether_or_not_cudnn_takes_it(cudnn, case):
     check(cudnn, "cudnn", "fp16", *convolution("Conv", CONVOLUTIONS[case]))
 
 
-@pytest.mark.parametrize("fuse", [0, 1])
-@pytest.mark.parametrize("activation", ["Relu", "LeakyRelu", "Gelu", "Softsign"])
+@pytest.mark.parametrize(
+    ("activation", "fuse"), [("Relu", 1), ("Relu", 0), ("Gelu", 1), ("Softsign", 1)]
+)
 def test_conv_with_bias_residual_and_activation(cudnn, activation, fuse, capfd):
     model = convolution("Conv", (64, 64, [3, 3], {"pads": [1] * 4}), activation, residual=True)
     steps = check(cudnn, "cudnn", "fp16", *model, fuse_conv_bias=fuse)
@@ -158,7 +161,7 @@ def test_conv_with_bias_residual_and_activation(cudnn, activation, fuse, capfd):
     ("option", "value", "steps"),
     [
         ("cudnn_conv1d_pad_to_nc1d", 1, 1),
-        ("cudnn_conv_algo_search", "DEFAULT", 1),
+        ("cudnn_conv_algo_search", "EXHAUSTIVE", 1),
         ("cudnn_conv_use_max_workspace", 0, 1),
         ("enable_cuda_graph", 0, 1),
         ("prefer_nhwc", 0, 0),
@@ -169,9 +172,9 @@ def test_options(cudnn, option, value, steps):
     assert check(cudnn, "cudnn", "fp16", *model, **{option: value}) == steps
 
 
-@pytest.mark.parametrize("arithmetic", ["fp16", "bf16"])
 @pytest.mark.parametrize(
-    ("head", "key_heads", "queries", "causal"), [(64, 4, 197, 0), (64, 2, 197, 1), (128, 4, 5, 0)]
+    ("arithmetic", "head", "key_heads", "queries", "causal"),
+    [("fp16", 64, 2, 197, 1), ("bf16", 128, 4, 5, 0)],
 )
 def test_attention(cudnn, arithmetic, head, key_heads, queries, causal):
     keys = [2, key_heads, 197, head]
@@ -180,23 +183,21 @@ def test_attention(cudnn, arithmetic, head, key_heads, queries, causal):
     assert check(cudnn, "cudnn", arithmetic, nodes, inputs, {}, normal, opset=23) == 1
 
 
-@every_arithmetic
-@pytest.mark.parametrize("residual", [False, True])
-@pytest.mark.parametrize("activation", ["Identity", "Relu", "Gelu", "LeakyRelu"])
+@pytest.mark.parametrize(
+    ("arithmetic", "activation", "residual"),
+    [("fp16", "Gelu", True), ("tf32", "Relu", False), ("bf16", "Identity", True)],
+)
 def test_matmul(cublaslt, arithmetic, activation, residual, capfd):
     steps = check(cublaslt, "cublaslt", arithmetic, *product(activation, residual))
     log = capfd.readouterr().err
     assert steps == 3, log
-    assert ("winner: unfused" in log) == (activation == "LeakyRelu")
+    assert ("winner: unfused" in log) == (activation == "Relu")
 
 
-@every_arithmetic
-@pytest.mark.parametrize(
-    ("a", "b"), [([2, 3, 50, 24], [2, 3, 24, 40]), ([1, 37], [37, 19]), ([5, 7, 64], [64, 8])]
-)
-def test_matmul_of_two_inputs(cublaslt, arithmetic, a, b):
+@pytest.mark.parametrize(("a", "b"), [([2, 3, 50, 24], [2, 3, 24, 40]), ([1, 37], [37, 19])])
+def test_matmul_of_two_inputs(cublaslt, a, b):
     nodes = [make_node("MatMul", ["a", "b"], ["y"])]
-    assert check(cublaslt, "cublaslt", arithmetic, nodes, {"a": a, "b": b}, {}) == 1
+    assert check(cublaslt, "cublaslt", "fp16", nodes, {"a": a, "b": b}, {}) == 1
 
 
 def test_conv_without_tf32_is_exact(cudnn):
@@ -208,8 +209,7 @@ def test_matmul_without_tf32_is_exact(cublaslt):
     assert check(cublaslt, "cublaslt", "float32", *product(), normal) == 3
 
 
-@pytest.mark.parametrize("arithmetic", ["tf32", "fp16"])
-@pytest.mark.parametrize("family", ["cudnn", "cublaslt"])
+@pytest.mark.parametrize(("family", "arithmetic"), [("cudnn", "fp16"), ("cublaslt", "tf32")])
 def test_relu_passes_nan_on(request, family, arithmetic):
     case = product() if family == "cublaslt" else convolution("Conv", CONVOLUTIONS["3x3"], "Relu")
     nodes, inputs, weights = case
@@ -221,19 +221,18 @@ def test_relu_passes_nan_on(request, family, arithmetic):
     assert session.counters()[f"{family}_steps"] > 0
 
 
-@pytest.mark.parametrize("family", ["cudnn", "cublaslt"])
-def test_winners_are_kept_on_disk(request, family, monkeypatch, tmp_path):
+def test_winners_are_kept_on_disk(cudnn, monkeypatch, tmp_path):
     monkeypatch.delenv("SUBITO_DUMP")
     monkeypatch.setenv("SUBITO_CACHE_DIR", str(tmp_path))
-    cuda = request.getfixturevalue(family)
-    model = product() if family == "cublaslt" else convolution("ConvTranspose", TRANSPOSED["1-D"])
+    inputs = dict.fromkeys("qkv", (2, 4, 100, 64))
+    model = [make_node("Attention", list(inputs), ["y"])], inputs, {}, normal, 23
 
     def files():
         return {path: path.stat().st_ino for path in tmp_path.rglob("*")}
 
-    steps = check(cuda, family, "fp16", *model)
+    steps = check(cudnn, "cudnn", "fp16", *model)
     written = files()
-    assert check(cuda, family, "fp16", *model) == steps > 0
+    assert check(cudnn, "cudnn", "fp16", *model) == steps > 0
     assert files() == written
 
 

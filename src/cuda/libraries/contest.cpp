@@ -28,7 +28,7 @@ constexpr const char* kOwnWins = "own";
 
 /// What a library's time must stay under, in microseconds. Its kernels do not overlap their
 /// neighbours as ours do, and a call on the caller's buffers interrupts the graph.
-double time_to_beat(double own, bool at_boundary) { return 0.95 * own - (at_boundary ? 12 : 2); }
+double time_to_beat(double own, bool at_boundary) { return 0.92 * own - (at_boundary ? 13 : 3); }
 
 /// Opens a library once for each GPU. Throws the reason if it is not usable.
 const Library& library_on(const Gpu& gpu, KernelFamily family) {
@@ -62,6 +62,11 @@ struct Entry {
   Library::Plans plans{};  ///< For `accepted`. After the race, just the winner, if any.
   std::string notes{};
 };
+
+bool may_drop_nan(const Offer& offer) {
+  return offer.problem.activation == LibraryProblem::Activation::Relu ||
+         offer.problem.activation == LibraryProblem::Activation::LeakyRelu;
+}
 
 /// The word by which a winner is saved is this and its rank.
 std::string form_of(const Offer& offer) { return offer.finish ? "unfused " : "fused "; }
@@ -243,6 +248,9 @@ class Libraries::Contest {
           fail(ErrorCode::Internal, "its results differ");
         }
         if (microseconds >= best) return;
+        if (may_drop_nan(*entry.accepted) && !stopwatch.passes_nan_on(step, candidate)) {
+          fail(ErrorCode::NotImplemented, "it drops NaN");
+        }
         best = microseconds;
         entry.plans = {plan};
         selections_[step] = candidate;

@@ -42,13 +42,12 @@ cudaDataType_t data_type(DType dtype) {
   return dtype == DType::Float16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
+/// Its ReLU turns NaN into zero, and its only GELU is the approximate one.
 cublasLtEpilogue_t epilogue_of(const Problem& problem) {
   const bool bias = problem.arrays[Problem::kBias].has_value();
   switch (problem.activation) {
     case Problem::Activation::None:
       return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-    case Problem::Activation::Relu:
-      return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
     case Problem::Activation::GeluTanh:
       return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
     default: fail(ErrorCode::NotImplemented, "cuBLASLt has no such activation");

@@ -298,15 +298,17 @@ class OfferMaker {
     if (window.size() == 1) add_unit_axis(options_.cudnn.conv1d_pad_to_nc1d ? 0 : 1);
   }
 
-  /// They are packed as [group, output, taps..., padded channels].
+  /// They are packed as [group, output, taps..., padded channels], and cuDNN takes no padding.
   void view_weights(Array packed, int64_t depth, const std::vector<ir::WindowAxis>& window) {
     Sizes sizes{shape_.back()};
     for (const ir::WindowAxis& axis : window) sizes.push_back(axis.taps);
     sizes.push_back(count_of(packed.sizes) / count_of(sizes));
     packed.strides = dense(sizes);
+    const bool padded = sizes.back() != depth;
     sizes.back() = depth;
     packed.sizes = sizes;
     arrays()[Problem::kSecond] = packed;
+    if (padded) copy(Problem::kSecond, packed, dtype_, sizes);
   }
 
   /// They are packed as [group, phases..., padded outputs, reversed taps..., padded channels]. The
