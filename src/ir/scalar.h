@@ -225,7 +225,7 @@ To convert(From x) {
         return static_cast<To>(x < 2 * kLimit ? Wrapping(x) : ~Wrapping(0));
     }
     if (x > -kLimit) return static_cast<To>(static_cast<long long>(x));
-    return static_cast<To>(x == x ? Wrapping(1) << 63 : 0);  // NOLINT(misc-redundant-expression)  // NOLINT(*-redundant-expression): NaN.
+    return static_cast<To>(x == x ? Wrapping(1) << 63 : 0);  // NOLINT(misc-redundant-expression)
   } else {
     return static_cast<To>(x);
   }
