@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 class DiskCacheTest : public testing::Test {
  protected:
-  ~DiskCacheTest() override { fs::remove_all(root); }
+  void TearDown() override { fs::remove_all(root); }
 
   std::vector<fs::path> files() const {
     std::vector<fs::path> found;
