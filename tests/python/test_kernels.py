@@ -1,15 +1,16 @@
 """The heavy kernels in every arithmetic, over ragged sizes, against ONNX Runtime.
 
-Operands are small integers, which float16, bfloat16 and TF32 hold exactly, so products must be right
-to the last bit that the result's type keeps.
+Operands are small integers, which float16, bfloat16 and TF32 hold exactly, so products must be
+right to the last bit that the result's type keeps.
 """
 
 import numpy as np
 import onnxruntime
 import pytest
-from models import make_model
 from onnx import TensorProto
 from onnx.helper import make_node, make_tensor_value_info
+
+from models import make_model
 
 ARITHMETIC = {
     "float32": ({"precision": "fp32", "use_tf32": False}, 2e-5),
