@@ -15,14 +15,12 @@
 
 namespace subito::cuda {
 
-#define SUBITO_NVRTC_FUNCTIONS(X)                                                               \
-  X(nvrtcVersion)                                                                               \
-  X(nvrtcGetNumSupportedArchs)                                                                  \
-  X(nvrtcGetSupportedArchs)                                                                     \
-  X(nvrtcCreateProgram)                                                                         \
-  X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
-      X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)                   \
-          X(nvrtcGetErrorString)
+// clang-format off
+#define SUBITO_NVRTC_FUNCTIONS(X)                                                                  \
+  X(nvrtcVersion) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs) X(nvrtcCreateProgram)     \
+  X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog)    \
+  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX) X(nvrtcGetErrorString)
+// clang-format on
 
 struct Compiler::Library {
 #define SUBITO_DECLARE(name) \

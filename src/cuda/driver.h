@@ -11,31 +11,24 @@ extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);  // NOLINT: th
 namespace subito::cuda {
 
 // cuda.h turns many of these names into versioned ones, both here and where they are called.
-#define SUBITO_DRIVER_FUNCTIONS(X)                                                                \
-  X(cuInit)                                                                                       \
-  X(cuDriverGetVersion)                                                                           \
-  X(cuGetErrorName)                                                                               \
-  X(cuGetErrorString)                                                                             \
-  X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetAttribute) X(cuDeviceGetName)                   \
-      X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxSetCurrent)       \
-          X(cuCtxSynchronize) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)         \
-              X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)            \
-                  X(cuEventSynchronize) X(cuEventElapsedTime) X(cuMemAlloc) X(cuMemFree) X(       \
-                      cuMemHostAlloc) X(cuMemFreeHost) X(cuMemAddressReserve) X(cuMemAddressFree) \
-                      X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)  \
-                          X(cuMemGetAllocationGranularity) X(cuMemcpyAsync) X(cuMemcpyHtoDAsync)  \
-                              X(cuMemcpyDtoHAsync) X(cuMemcpy2DAsync) X(cuMemsetD8Async) X(       \
-                                  cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)      \
-                                  X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
-                                      X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode)  \
-                                          X(cuGraphKernelNodeSetAttribute) X(                     \
-                                              cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)  \
-                                              X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch)  \
-                                                  X(cuGraphUpload) X(cuTensorMapEncodeTiled)      \
-                                                      X(cuTensorMapEncodeIm2col)                  \
-                                                          X(cuStreamBeginCapture)                 \
-                                                              X(cuStreamEndCapture)               \
-                                                                  X(cuGraphAddChildGraphNode)
+// clang-format off
+#define SUBITO_DRIVER_FUNCTIONS(X)                                                                 \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGet)             \
+  X(cuDeviceGetCount) X(cuDeviceGetAttribute) X(cuDeviceGetName) X(cuDeviceTotalMem)               \
+  X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxSynchronize)            \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)                 \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                        \
+  X(cuEventElapsedTime) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost)              \
+  X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap)            \
+  X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetAllocationGranularity) X(cuMemcpyAsync)                \
+  X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpy2DAsync) X(cuMemsetD8Async)                  \
+  X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncGetAttribute)               \
+  X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuGraphCreate) X(cuGraphDestroy)                     \
+  X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute) X(cuGraphInstantiateWithFlags)          \
+  X(cuGraphExecDestroy) X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch) X(cuGraphUpload)        \
+  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) X(cuStreamBeginCapture)                     \
+  X(cuStreamEndCapture) X(cuGraphAddChildGraphNode)
+// clang-format on
 
 /// The driver's entry points, from libcuda.so.1.
 struct Driver {
