@@ -8,6 +8,14 @@ function(subito_module name)
   # Only the CPU kernels gain from more optimisation than this, and it keeps the build short.
   if(NOT name STREQUAL "cpu")
     target_compile_options(subito_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+    # Reading these would otherwise be a third of the build.
+    if(name STREQUAL "base")
+      target_precompile_headers(subito_base PRIVATE <algorithm> <array> <filesystem> <functional> <map>
+        <memory> <mutex> <numeric> <optional> <set> <span> <stop_token> <unordered_map> <unordered_set>
+        <variant> <vector> <fmt/core.h>)
+    else()
+      target_precompile_headers(subito_${name} REUSE_FROM subito_base)
+    endif()
   endif()
   target_link_libraries(subito_internal PUBLIC subito_${name})
   target_link_libraries(subito PRIVATE $<BUILD_INTERFACE:subito_${name}>)

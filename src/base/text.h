@@ -26,7 +26,7 @@ std::string join(const Range& items, std::string_view separator) {
 }
 
 /// A name from a model, in quotes, made safe for a terminal or a log line.
-inline std::string quoted(std::string_view name) {
+inline std::string quote(std::string_view name) {
   std::string text = "\"";
   for (const char c : name) {
     const auto byte = static_cast<unsigned char>(c);

@@ -82,7 +82,7 @@ void check_tensor(const onnx::Port& port, const Tensor& tensor, Device device) {
   const ValueInfo& info = port.info;
   if (port.has_dtype && tensor.dtype() != info.dtype) {
     fail(ErrorCode::InvalidArgument, "the input {} is {}, but the model expects {}",
-         subito::quoted(info.name), to_string(tensor.dtype()), to_string(info.dtype));
+         quote(info.name), to_string(tensor.dtype()), to_string(info.dtype));
   }
   const auto fits = [](const DeclaredAxis& axis, int64_t size) {
     return !std::holds_alternative<int64_t>(axis) || std::get<int64_t>(axis) == size;
@@ -92,15 +92,15 @@ void check_tensor(const onnx::Port& port, const Tensor& tensor, Device device) {
   const bool binding = info.shape && !info.shape->empty() && !info.is_sequence;
   if (binding && !std::ranges::equal(*info.shape, tensor.shape(), fits)) {
     fail(ErrorCode::InvalidArgument, "the input {} has shape {}, but the model expects {}",
-         subito::quoted(info.name), to_string(tensor.shape()), describe(*info.shape));
+         quote(info.name), to_string(tensor.shape()), describe(*info.shape));
   }
   if (tensor.shape().size() > onnx::kMaxRank) {
     fail(ErrorCode::InvalidArgument, "the input {} has {} axes, and the limit is {}",
-         subito::quoted(info.name), tensor.shape().size(), onnx::kMaxRank);
+         quote(info.name), tensor.shape().size(), onnx::kMaxRank);
   }
   if (!on_host(tensor) && (tensor.device() != device || tensor.dtype() == DType::String)) {
     fail(ErrorCode::InvalidArgument, "the input {} is on {}, but the session reads it on {}",
-         subito::quoted(info.name), to_string(tensor.device()),
+         quote(info.name), to_string(tensor.device()),
          to_string(tensor.dtype() == DType::String ? Device::cpu() : device));
   }
 }
@@ -198,7 +198,7 @@ void Engine::complete(std::vector<Binding>& inputs, const Plan& plan) const {
     if (port.info.is_optional) {
       inputs.push_back({port.slot, {}});
     } else {
-      missing.push_back(subito::quoted(port.info.name));
+      missing.push_back(quote(port.info.name));
     }
   }
   if (!missing.empty()) {
@@ -216,7 +216,7 @@ Binding bind_input(const onnx::Port& port, const Value& value, Device device) {
   } else if (sequence != nullptr && info.is_sequence) {
     for (const Tensor& element : *sequence) check_tensor(port, element, device);
   } else if (tensor != nullptr || sequence != nullptr || !info.is_optional) {
-    fail(ErrorCode::InvalidArgument, "the input {} must be a {}", subito::quoted(info.name),
+    fail(ErrorCode::InvalidArgument, "the input {} must be a {}", quote(info.name),
          info.is_sequence ? "sequence of tensors" : "tensor");
   }
   return {port.slot, {value, Held::Kind::Data, declared_fixed_axes(info)}};

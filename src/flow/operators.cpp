@@ -41,7 +41,7 @@ void check_types(const std::vector<onnx::Port>& ports, std::string_view role) {
   for (const onnx::Port& port : ports) {
     if (port.unsupported_type.empty()) continue;
     fail(ErrorCode::NotImplemented, "the {} {} is {}, which is not supported", role,
-         subito::quoted(port.info.name), port.unsupported_type);
+         quote(port.info.name), port.unsupported_type);
   }
 }
 

@@ -47,7 +47,7 @@ Outputs::Outputs(const Block& main, std::span<const OutputRequest> requests, Fra
     for (const OutputRequest& other : requests.first(index)) {
       if (!other.into || !overlaps(*other.into)) continue;
       fail(ErrorCode::InvalidArgument, "the outputs {} and {} are given the same memory",
-           subito::quoted(other.name), subito::quoted(requests[index].name));
+           quote(other.name), quote(requests[index].name));
     }
   }
 }
@@ -76,7 +76,7 @@ std::vector<Value> Outputs::finish() {
     if (requests_[index].into && !std::holds_alternative<Tensor>(values[index])) {
       fail(ErrorCode::InvalidArgument,
            "the output {} is no tensor, so it cannot be written into one",
-           subito::quoted(requests_[index].name));
+           quote(requests_[index].name));
     }
     protect(values[index]);
   }
@@ -97,8 +97,8 @@ Tensor Outputs::destination(size_t index, DType dtype, const std::vector<int64_t
   if (request.into) {
     if (request.into->dtype() == dtype && request.into->shape() == shape) return *request.into;
     fail(ErrorCode::InvalidArgument, "the output {} is {}{}, but the tensor given for it is {}{}",
-         subito::quoted(request.name), to_string(dtype), to_string(shape),
-         to_string(request.into->dtype()), to_string(request.into->shape()));
+         quote(request.name), to_string(dtype), to_string(shape), to_string(request.into->dtype()),
+         to_string(request.into->shape()));
   }
   if (request.device == frame_.device()) return frame_.allocate(dtype, shape);
   if (request.device.kind == DeviceKind::Cpu || dtype == DType::String) return {dtype, shape};

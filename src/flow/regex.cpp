@@ -30,7 +30,7 @@ bool has_foreign_escape(std::string_view pattern) {
 std::wregex compile(std::string_view pattern) {
   if (has_foreign_escape(pattern)) {
     fail(ErrorCode::NotImplemented, R"(the escapes \a \A \C \p \P \Q \z are not supported, in {})",
-         subito::quoted(pattern));
+         quote(pattern));
   }
   constexpr std::string_view kIgnoreCase = "(?i)";
   const bool ignores_case = pattern.starts_with(kIgnoreCase);
@@ -42,7 +42,7 @@ std::wregex compile(std::string_view pattern) {
                         ignores_case ? kSyntax | std::regex::icase : kSyntax);
   } catch (const std::regex_error& error) {
     fail(ErrorCode::InvalidModel, "the pattern {} is malformed or not supported: {}",
-         subito::quoted(pattern), error.what());
+         quote(pattern), error.what());
   }
 }
 

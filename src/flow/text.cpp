@@ -129,7 +129,7 @@ void string_normalizer(HostNode& node) {
   const auto action = node.node().attribute<std::string>("case_change_action", "NONE");
   if (action != "NONE" && action != "LOWER" && action != "UPPER") {
     fail(ErrorCode::InvalidModel, "case_change_action is {}, but must be LOWER, UPPER or NONE",
-         subito::quoted(action));
+         quote(action));
   }
   const std::string_view folding =
       node.node().attribute<int64_t>("is_case_sensitive", 0) != 0 ? "NONE" : "LOWER";
@@ -182,7 +182,7 @@ std::optional<T> parse(std::string_view text) {
 
 double parse_real(const std::string& text) {
   if (const auto number = parse<double>(text)) return *number;
-  fail(ErrorCode::InvalidArgument, "the string {} is not a number", subito::quoted(text));
+  fail(ErrorCode::InvalidArgument, "the string {} is not a number", quote(text));
 }
 
 /// Does not pass through a double unless it must, which would round a large integer.

@@ -31,7 +31,7 @@ Type infer_type(const Op& op, const std::vector<Value>& operands) {
 }  // namespace
 
 std::string to_string(const Origin& origin) {
-  return origin.name.empty() ? origin.op_type : origin.op_type + " " + quoted(origin.name);
+  return origin.name.empty() ? origin.op_type : origin.op_type + " " + quote(origin.name);
 }
 
 Graph& Value::graph() const { return *node_->graph; }

@@ -178,7 +178,7 @@ class Resolver {
     check_size(++size_);
     const auto slot = static_cast<Slot>(model_.names.size());
     if (!scope.slots.emplace(name, slot).second) {
-      fail(ErrorCode::InvalidModel, "the value {} is defined twice", subito::quoted(name));
+      fail(ErrorCode::InvalidModel, "the value {} is defined twice", quote(name));
     }
     model_.names.emplace_back(name);
     return slot;
@@ -211,8 +211,7 @@ class Resolver {
     for (const Port& output : proto.outputs) {
       const Slot slot = scope.find(output.info.name).value_or(kOmitted);
       if (slot == kOmitted) {
-        fail(ErrorCode::InvalidModel, "nothing computes the output {}",
-             subito::quoted(output.info.name));
+        fail(ErrorCode::InvalidModel, "nothing computes the output {}", quote(output.info.name));
       }
       graph.outputs.emplace_back(output).slot = slot;
     }
@@ -251,8 +250,8 @@ class Resolver {
     const auto slot_of = [&](std::string_view name) {
       if (name.empty()) return kOmitted;
       if (const std::optional<Slot> slot = scope.find(name)) return *slot;
-      throw blame(node, Error(ErrorCode::InvalidModel,
-                              "nothing computes its input " + subito::quoted(name)));
+      throw blame(node,
+                  Error(ErrorCode::InvalidModel, "nothing computes its input " + quote(name)));
     };
     for (const std::string_view name : proto.inputs) node.inputs.push_back(slot_of(name));
     for (const std::string_view name : proto.outputs) node.outputs.push_back(slot_of(name));

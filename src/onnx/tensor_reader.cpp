@@ -88,8 +88,7 @@ size_t parse_size(std::string_view text) {
   size_t size = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
   if (error != std::errc() || end != text.data() + text.size()) {
-    fail(ErrorCode::InvalidModel, "{} is not an offset or length of external data",
-         subito::quoted(text));
+    fail(ErrorCode::InvalidModel, "{} is not an offset or length of external data", quote(text));
   }
   return size;
 }
@@ -145,7 +144,7 @@ NamedTensor named(std::string_view name, Decode decode) {
     return {name, decode()};
   } catch (const Error& error) {
     const bool overflow = error.code() == ErrorCode::InvalidArgument;
-    fail(overflow ? ErrorCode::InvalidModel : error.code(), "tensor {}: {}", subito::quoted(name),
+    fail(overflow ? ErrorCode::InvalidModel : error.code(), "tensor {}: {}", quote(name),
          error.what());
   }
 }
@@ -263,7 +262,7 @@ SharedBytes TensorReader::external_bytes(const Fields& fields, size_t size) {
     fail(ErrorCode::InvalidFile,
          "it takes {} bytes at offset {} of its data file {}, which has only {}: that file is cut "
          "off or belongs to another model",
-         size, offset, subito::quoted(entry("location")), file.view.size());
+         size, offset, quote(entry("location")), file.view.size());
   }
   return {file.view.substr(offset, size), owner_ ? file.owner : nullptr};
 }
@@ -279,13 +278,13 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
       std::find(relative.begin(), relative.end(), "..") != relative.end()) {
     fail(ErrorCode::InvalidModel,
          "its data file {} must be a relative path inside the model's folder, without \"..\"",
-         subito::quoted(location));
+         quote(location));
   }
   if (data_directory_.empty()) {
     fail(ErrorCode::NoSuchFile,
          "its data is in the external file {}, and a model given as bytes has no folder. Load the "
          "model by its path",
-         subito::quoted(location));
+         quote(location));
   }
   SharedBytes file;
   try {
@@ -297,7 +296,7 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
   if (file.view.starts_with("version https://git-lfs")) {
     fail(ErrorCode::InvalidFile,
          "its data file {} is a Git LFS pointer. Fetch the real file with: git lfs pull",
-         subito::quoted(location));
+         quote(location));
   }
   return data_files_[location] = std::move(file);
 }

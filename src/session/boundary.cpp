@@ -10,9 +10,9 @@ namespace {
                                const std::vector<onnx::Port>& ports) {
   std::vector<std::string> names;
   names.reserve(ports.size());
-  for (const onnx::Port& port : ports) names.push_back(subito::quoted(port.info.name));
+  for (const onnx::Port& port : ports) names.push_back(quote(port.info.name));
   fail(ErrorCode::InvalidArgument, "the model has no {} named {}. Its {}s are: {}", role,
-       subito::quoted(name), role, names.empty() ? "none" : join(names, ", "));
+       quote(name), role, names.empty() ? "none" : join(names, ", "));
 }
 
 }  // namespace

@@ -107,7 +107,7 @@ TEST(ThreadPool, HasAllItsThreadsInAChildForkedWhileItWasBusy) {
 
 class CoreQuota : public testing::Test {
  protected:
-  ~CoreQuota() override { fs::remove_all(root_); }
+  void TearDown() override { fs::remove_all(root_); }
 
   void write(const fs::path& file, const char* text) const {
     fs::create_directories((root_ / file).parent_path());
