@@ -9,24 +9,8 @@
 #include "ir/subgraph.h"
 
 namespace subito::flow {
-namespace {
 
 using ir::Dim;
-
-std::vector<Dim> to_dims(const std::vector<Probe>& probes) {
-  std::vector<Dim> dims;
-  for (const Probe& probe : probes) {
-    if (probe.kind == Probe::Kind::Fixed) {
-      dims.emplace_back(probe.value);
-    } else {
-      const Dim symbol = Dim::symbol(static_cast<int>(probe.value));
-      dims.push_back(probe.kind == Probe::Kind::Negative ? -1 - symbol : symbol);
-    }
-  }
-  return dims;
-}
-
-}  // namespace
 
 bool Equalities::unite(Key a, Key b) {
   a = leader(a);
@@ -114,16 +98,30 @@ bool Binder::learn(Equalities& equalities) const {
   for (const ir::Guard& guard : graph_.assumptions().guards()) {
     if (guard.test != ir::Guard::Test::Zero) continue;
     for (const int index : ir::linear_symbols(guard.value)) {
-      const Dim symbol = Dim::symbol(index);
+      const auto& [key, symbol] = symbols_[index];
       for (const Dim& other : {symbol - guard.value, symbol + guard.value}) {
-        if (other.is_constant()) learned |= equalities.fix(keys_[index]);
+        if (other.is_constant()) learned |= equalities.fix(key);
         if (const auto twin = other.as_symbol()) {
-          learned |= equalities.unite(keys_[index], keys_[*twin]);
+          learned |= equalities.unite(key, symbols_[*twin].key);
         }
       }
     }
   }
   return learned;
+}
+
+std::vector<Dim> Binder::to_dims(const std::vector<Probe>& probes) const {
+  std::vector<Dim> dims;
+  dims.reserve(probes.size());
+  for (const Probe& probe : probes) {
+    if (probe.kind == Probe::Kind::Fixed) {
+      dims.emplace_back(probe.value);
+    } else {
+      const Dim& symbol = symbols_[probe.value].dim;
+      dims.push_back(probe.kind == Probe::Kind::Negative ? -1 - symbol : symbol);
+    }
+  }
+  return dims;
 }
 
 Source& Binder::source_of(ir::Value input) {
@@ -180,11 +178,8 @@ bool Binder::was_always(Slot slot, Probes which, size_t count, size_t index, int
 
 int Binder::symbol_for(Equalities::Key key, int64_t example) {
   key = equalities_.leader(key);
-  const auto [entry, is_new] = symbols_.emplace(key, static_cast<int>(keys_.size()));
-  if (is_new) {
-    keys_.push_back(key);
-    graph_.assumptions().add_symbol(example);
-  }
+  const auto [entry, is_new] = symbol_indices_.try_emplace(key, static_cast<int>(symbols_.size()));
+  if (is_new) symbols_.push_back({key, graph_.assumptions().add_symbol(example)});
   return entry->second;
 }
 

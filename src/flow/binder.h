@@ -3,9 +3,11 @@
 #include <map>
 #include <set>
 #include <span>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "base/arena_table.h"
 #include "flow/sites.h"
 #include "ir/graph.h"
 
@@ -20,6 +22,11 @@ class Equalities {
   /// A slot, and one of its axes or, from `kFirstElement` on, one of its elements.
   using Key = std::pair<Slot, int>;
   static constexpr int kFirstElement = 32;
+  struct KeyHash {
+    size_t operator()(Key key) const {
+      return static_cast<size_t>(key.first) + static_cast<size_t>(key.second) * 1'000'003;
+    }
+  };
 
   /// These return whether that is news.
   bool unite(Key a, Key b);
@@ -30,7 +37,8 @@ class Equalities {
   bool is_fixed(Key key) const { return fixed_.contains(leader(key)); }
 
  private:
-  mutable std::map<Key, Key> parents_;  ///< `leader` shortens the paths that it walks.
+  /// `leader` shortens the paths that it walks.
+  mutable std::unordered_map<Key, Key, KeyHash> parents_;
   std::set<Key> fixed_;
 };
 
@@ -64,6 +72,12 @@ class Binder {
  private:
   using Probes = std::vector<Probe> Source::*;
 
+  struct Symbol {
+    Equalities::Key key;
+    ir::Dim dim;
+  };
+
+  std::vector<ir::Dim> to_dims(const std::vector<Probe>& probes) const;
   Source& source_of(ir::Value input);
   const Tensor& read(Slot slot);
   bool stays_constant(Slot slot) const;
@@ -77,10 +91,10 @@ class Binder {
   Equalities equalities_;
   std::multimap<Slot, const Source*> earlier_;
   std::vector<Source> sources_;
-  std::map<Slot, size_t> source_indices_;
+  ArenaMap<Slot, size_t> source_indices_;
   std::vector<Feed> feeds_;  ///< By input of the graph.
-  std::map<Equalities::Key, int> symbols_;
-  std::vector<Equalities::Key> keys_;  ///< By symbol.
+  ArenaMap<Equalities::Key, int, Equalities::KeyHash> symbol_indices_;
+  std::vector<Symbol> symbols_;
 };
 
 }  // namespace subito::flow

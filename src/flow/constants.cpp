@@ -18,9 +18,9 @@ const Tensor& Constants::evaluate(ir::Value value) {
       copies[step] = ir::constant(graph, *ready);
       continue;
     }
-    std::vector<ir::Value> operands = step.operands();
+    ir::Operands operands = step.operands();
     for (ir::Value& operand : operands) operand = copies.at(operand);
-    copies[step] = graph.add(step.op(), std::move(operands));
+    copies[step] = graph.add(step.op(), operands);
   }
   graph.add_output(copies.at(value));
   return known_[value] = compiler_.evaluate(graph)[0];

@@ -41,10 +41,6 @@ class Ledger::Settlement {
       : entries_(ledger.entries_),
         facts_(entries_.size()),
         is_read_(ledger.graph_.values().size()) {
-    indices_.reserve(entries_.size());
-    for (size_t index = 0; index < entries_.size(); ++index) {
-      indices_.emplace(entries_[index].origin.get(), index);
-    }
     for (const ir::Value value : ledger.graph_.values()) note_lowered(value, holds_data);
     for (const ir::Value value : computed) is_read_[value.id()] = true;
     for (const ir::Value value : ledger.graph_.values() | std::views::reverse) {
@@ -80,8 +76,7 @@ class Ledger::Settlement {
   };
 
   Facts* find(const std::shared_ptr<const ir::Origin>& origin) {
-    const auto found = indices_.find(origin.get());
-    return found != indices_.end() ? &facts_[found->second] : nullptr;
+    return origin ? &facts_[origin->position] : nullptr;
   }
 
   void note_lowered(ir::Value value, const std::vector<bool>& holds_data) {
@@ -165,7 +160,6 @@ class Ledger::Settlement {
 
   const std::vector<Entry>& entries_;
   std::vector<Facts> facts_;
-  std::unordered_map<const ir::Origin*, size_t> indices_;
   // By value of the lowered graph.
   std::vector<bool> is_data_;
   std::vector<bool> is_read_;
@@ -173,9 +167,9 @@ class Ledger::Settlement {
 };
 
 void Ledger::open(const onnx::Node& node, bool resumed) {
-  entries_.push_back({&node, std::make_shared<ir::Origin>(node.op_type, node.name),
-                      graph_.values().size(), resumed});
-  graph_.set_origin(entries_.back().origin);
+  const ir::Origin& origin = origins_->emplace_back(node.op_type, node.name, entries_.size());
+  entries_.push_back({&node, graph_.values().size(), resumed});
+  graph_.set_origin({origins_, &origin});
 }
 
 void Ledger::close(std::vector<ir::Value> results) {

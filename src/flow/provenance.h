@@ -1,6 +1,7 @@
 // What became of the ONNX nodes of one segment.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <string>
@@ -53,7 +54,6 @@ class Ledger {
  private:
   struct Entry {
     const onnx::Node* node;
-    std::shared_ptr<const ir::Origin> origin;
     size_t first_id;
     bool is_resumed;
     std::vector<ir::Value> results{};
@@ -62,6 +62,8 @@ class Ledger {
 
   ir::Graph& graph_;
   std::vector<Entry> entries_;
+  /// One for each entry. They have one owner, so copying a pointer to one does not touch it.
+  std::shared_ptr<std::deque<ir::Origin>> origins_ = std::make_shared<std::deque<ir::Origin>>();
   std::vector<const onnx::Node*> inlined_;
 };
 

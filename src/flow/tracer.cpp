@@ -1,9 +1,9 @@
 #include "flow/tracer.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
+#include "base/arena_table.h"
 #include "flow/importer.h"
 #include "flow/string_table.h"
 #include "ir/subgraph.h"
@@ -49,7 +49,7 @@ class Tracer {
     variant->symbol_count = graph_.assumptions().examples().size();
     // A copy leaves out the inputs that gave only their sizes, so those are never uploaded.
     ir::Graph graph;
-    graph.assumptions() = graph_.assumptions();
+    graph.assumptions() = std::move(graph_.assumptions());
     for (const ir::Value input : ir::extract(computed, graph)) {
       variant->feeds.push_back(binder_.feed(input));
     }
@@ -238,9 +238,9 @@ class Tracer {
       if (!start_.block.is_dead(slot, at_.index)) handed_on_.emplace_back(slot, values_.at(slot));
     }
     std::vector<ir::Value> computed;
-    std::unordered_map<ir::Value, size_t> indices;
+    ArenaMap<size_t, size_t> indices;  // Of the results, by the id of their value.
     for (const auto& [slot, traced] : handed_on_) {
-      const auto [index, is_new] = indices.emplace(traced.value, results.size());
+      const auto [index, is_new] = indices.emplace(traced.value.id(), results.size());
       if (is_new) {
         results.push_back(result_for(traced));
         if (std::holds_alternative<Result::Computed>(results.back().how)) {
@@ -288,7 +288,7 @@ class Tracer {
   Oracle oracle_;
   Position at_;
   int open_branches_ = 0;
-  std::unordered_map<Slot, Traced> values_;
+  ArenaMap<Slot, Traced> values_;
   std::vector<Slot> defined_;
   std::vector<std::pair<Slot, Traced>> handed_on_;
 };

@@ -1,5 +1,5 @@
 // NumPy-like functions that add core ops to a graph. They broadcast, take negative axes, and settle
-// what they cannot prove about sizes through the graph's `Assumptions`. Operands that do not fit
+// what they cannot prove about sizes through the graph's `Assumptions`. HasValue that do not fit
 // together throw an error written for the model's user.
 #pragma once
 
@@ -55,61 +55,61 @@ Value cast(Value x, DType dtype, Cast::Mode mode = Cast::Mode::Convert);
 
 /// Holds for operands of which at least one is a `Value`, so arithmetic on dims stays a `Dim`.
 template <class A, class B>
-concept Operands = (std::same_as<A, Value> || std::same_as<B, Value>) &&
+concept HasValue = (std::same_as<A, Value> || std::same_as<B, Value>) &&
                    std::convertible_to<A, Operand> && std::convertible_to<B, Operand>;
 
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator+(const A& a, const B& b) {
   return pointwise(Fn::Add, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator-(const A& a, const B& b) {
   return pointwise(Fn::Sub, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator*(const A& a, const B& b) {
   return pointwise(Fn::Mul, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator/(const A& a, const B& b) {
   return pointwise(Fn::Div, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator&(const A& a, const B& b) {
   return pointwise(Fn::And, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator|(const A& a, const B& b) {
   return pointwise(Fn::Or, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator^(const A& a, const B& b) {
   return pointwise(Fn::Xor, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator<(const A& a, const B& b) {
   return pointwise(Fn::Less, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator<=(const A& a, const B& b) {
   return pointwise(Fn::LessEqual, {a, b});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator>(const A& a, const B& b) {
   return pointwise(Fn::Less, {b, a});
 }
 template <class A, class B>
-  requires Operands<A, B>
+  requires HasValue<A, B>
 Value operator>=(const A& a, const B& b) {
   return pointwise(Fn::LessEqual, {b, a});
 }

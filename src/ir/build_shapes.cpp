@@ -250,7 +250,7 @@ Value concat(const std::vector<Value>& parts, int64_t axis) {
     if (shape[at] != 0) operands.push_back(cast(broadcast_to(part, shape), dtype));
   }
   if (operands.size() <= 1) return operands.empty() ? first : operands[0];
-  return first.graph().add(Concat{static_cast<int>(at)}, std::move(operands));
+  return first.graph().add(Concat{static_cast<int>(at)}, operands);
 }
 
 Value gather(Value data, const std::vector<int>& follows, const std::vector<Value>& indices,
@@ -258,7 +258,7 @@ Value gather(Value data, const std::vector<int>& follows, const std::vector<Valu
   check_followed_axes(data, follows, shape);
   std::vector<Value> operands = broadcast_indices(indices, shape);
   operands.insert(operands.begin(), data);
-  return data.graph().add(Gather{follows, out_of_range}, std::move(operands));
+  return data.graph().add(Gather{follows, out_of_range}, operands);
 }
 
 Value take(Value data, Value indices, int64_t axis, OutOfRange out_of_range) {
@@ -297,7 +297,7 @@ Value scatter(Value data, Value updates, const std::vector<Value>& indices, Scat
   check_followed_axes(data, how.follows, updates.shape());
   std::vector<Value> operands = broadcast_indices(indices, updates.shape());
   operands.insert(operands.begin(), {data, updates});
-  return data.graph().add(std::move(how), std::move(operands));
+  return data.graph().add(std::move(how), operands);
 }
 
 }  // namespace subito::ir

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "ir/polynomial.h"
 
@@ -69,6 +70,28 @@ int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> symbols) {
   return b == 0 || b == -1 ? checked_mul(a, b) : subito::floor_div(a, b);
 }
 
+Dim::Terms summarize(std::vector<Term> terms) {
+  Hash hash(terms.size());
+  int complexity = 0;
+  for (const Term& term : terms) {
+    hash.add(static_cast<size_t>(term.coefficient));
+    complexity += term.coefficient != 1 ? 1 : 0;
+    for (const AtomPointer& atom : term.factors) {
+      hash.add(static_cast<size_t>(atom->symbol) * 4 + static_cast<size_t>(atom->kind));
+      hash.add(atom->a.hash());
+      hash.add(atom->b.hash());
+      complexity += atom->complexity;
+    }
+  }
+  return {std::move(terms), hash.get(), complexity};
+}
+
+Dim scaled(const Dim& dim, int64_t factor) {
+  std::vector<Term> terms(Polynomial::terms(dim).begin(), Polynomial::terms(dim).end());
+  for (Term& term : terms) term.coefficient = checked_mul(term.coefficient, factor);
+  return Polynomial::sum(std::move(terms), checked_mul(Polynomial::constant(dim), factor));
+}
+
 std::string atom_text(const AtomPointer& atom) {
   if (atom->kind == Atom::Kind::Symbol) return fmt::format("s{}", atom->symbol);
   const char* name = atom->kind == Atom::Kind::Min ? "min" : "max";
@@ -80,20 +103,20 @@ std::string atom_text(const AtomPointer& atom) {
 
 Dim Polynomial::sum(std::vector<Term> terms, int64_t constant) {
   if (!std::ranges::is_sorted(terms, term_before)) std::ranges::sort(terms, term_before);
-  std::vector<Term> merged;
-  merged.reserve(terms.size());
+  auto end = terms.begin();  // Of those that are merged.
   for (Term& term : terms) {
     if (term.factors.empty()) {
       constant = checked_add(constant, term.coefficient);
-    } else if (!merged.empty() && compare_monomials(merged.back(), term) == 0) {
-      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+    } else if (end != terms.begin() && compare_monomials(end[-1], term) == 0) {
+      end[-1].coefficient = checked_add(end[-1].coefficient, term.coefficient);
     } else {
-      merged.push_back(std::move(term));
+      std::swap(*end++, term);
     }
   }
-  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  terms.erase(end, terms.end());
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
   Dim dim(constant);
-  if (!merged.empty()) dim.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  if (!terms.empty()) dim.terms_ = std::make_shared<const Dim::Terms>(summarize(std::move(terms)));
   check_complexity(dim.complexity());
   return dim;
 }
@@ -112,9 +135,10 @@ int64_t Dim::constant() const {
 }
 
 std::optional<int> Dim::as_symbol() const {
-  if (is_constant() || constant_ != 0 || terms_->size() != 1) return std::nullopt;
-  const Atom* atom = Polynomial::linear_atom(terms_->front());
-  if (atom == nullptr || atom->kind != Atom::Kind::Symbol || terms_->front().coefficient != 1) {
+  if (is_constant() || constant_ != 0 || terms_->list.size() != 1) return std::nullopt;
+  const Atom* atom = Polynomial::linear_atom(terms_->list.front());
+  if (atom == nullptr || atom->kind != Atom::Kind::Symbol ||
+      terms_->list.front().coefficient != 1) {
     return std::nullopt;
   }
   return atom->symbol;
@@ -139,26 +163,11 @@ bool Dim::is_multiple_of(int64_t factor) const {
 }
 
 int Dim::complexity() const {
-  int total = !is_constant() && constant_ != 0 ? 1 : 0;
-  for (const Term& term : Polynomial::terms(*this)) {
-    total += term.coefficient != 1 ? 1 : 0;
-    for (const AtomPointer& atom : term.factors) total += atom->complexity;
-  }
-  return total;
+  return is_constant() ? 0 : terms_->complexity + (constant_ != 0 ? 1 : 0);
 }
 
 size_t Dim::hash() const {
-  auto hash = static_cast<size_t>(constant_);
-  const auto mix = [&](size_t value) { hash = (hash ^ value) * 0x100000001b3 + (hash >> 29); };
-  for (const Term& term : Polynomial::terms(*this)) {
-    mix(static_cast<size_t>(term.coefficient));
-    for (const AtomPointer& atom : term.factors) {
-      mix(static_cast<size_t>(atom->symbol) * 4 + static_cast<size_t>(atom->kind));
-      mix(atom->a.hash());
-      mix(atom->b.hash());
-    }
-  }
-  return hash;
+  return static_cast<size_t>(constant_) + (is_constant() ? 0 : terms_->hash);
 }
 
 std::strong_ordering Dim::compare(const Dim& a, const Dim& b) {
@@ -180,8 +189,8 @@ Dim operator+(const Dim& a, const Dim& b) {
     return sum;
   }
   std::vector<Term> terms;
-  terms.reserve(a.terms_->size() + b.terms_->size());
-  std::ranges::merge(*a.terms_, *b.terms_, std::back_inserter(terms), term_before);
+  terms.reserve(a.terms_->list.size() + b.terms_->list.size());
+  std::ranges::merge(a.terms_->list, b.terms_->list, std::back_inserter(terms), term_before);
   return Polynomial::sum(std::move(terms), constant);
 }
 
@@ -189,6 +198,8 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_mul(a.constant_, b.constant_);
   if (a == 1 || b == 0) return b;
   if (b == 1 || a == 0) return a;
+  if (a.is_constant()) return scaled(b, a.constant_);
+  if (b.is_constant()) return scaled(a, b.constant_);
   check_complexity(Polynomial::terms(a).size() * Polynomial::terms(b).size());
   std::vector<Term> terms;
   const std::vector<Term> right = all_terms(b);

@@ -45,17 +45,20 @@ class Dim {
   friend Dim operator-(const Dim& a, const Dim& b) { return a + -b; }
   Dim& operator+=(const Dim& other) { return *this = *this + other; }
   Dim& operator*=(const Dim& other) { return *this = *this * other; }
-  friend bool operator==(const Dim& a, const Dim& b) { return compare(a, b) == 0; }
+  friend bool operator==(const Dim& a, const Dim& b) {
+    return a.constant_ == b.constant_ && (a.terms_ == b.terms_ || compare(a, b) == 0);
+  }
   /// An arbitrary total order, for sorted containers. It says nothing about which is larger.
   static std::strong_ordering compare(const Dim& a, const Dim& b);
 
   struct Atom;
   struct Term;
+  struct Terms;
 
  private:
   friend struct Polynomial;
   int64_t constant_;
-  std::shared_ptr<const std::vector<Term>> terms_;
+  std::shared_ptr<const Terms> terms_;
 };
 
 /// Rounds towards minus infinity. Where `b` is 0 the value is unspecified, but nothing traps.

@@ -1,59 +1,69 @@
 #include "ir/graph.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/hash.h"
 #include "ir/build.h"
 #include "ir/succession.h"
 
 namespace subito::ir {
-
-struct Node {
-  Graph* graph;
-  Op op;
-  std::vector<Value> operands;
-  Type type;
-  std::shared_ptr<const Origin> origin;
-  size_t id;
-  int uses;
-  bool survived_pruning = false;
-};
-
 namespace {
 
 /// Kernels keep a bit for each axis in one word, and lowerings add axes to a model's own.
 constexpr size_t kLargestRank = 32;
 
-Type infer_type(const Op& op, const std::vector<Value>& operands) {
+Type infer_type(const Op& op, std::span<const Value> operands) {
   std::vector<const Type*> types;
   types.reserve(operands.size());
   for (const Value operand : operands) types.push_back(&operand.type());
   return infer(op, types);
 }
 
+/// Returns whether a dtype changed.
+bool replace_operands(Node& node, std::span<const Value> replacements) {
+  bool retyped = false;
+  for (Value& operand : node.operands) {
+    const Value replacement = replacements[operand.id()];
+    retyped = retyped || replacement.dtype() != operand.dtype();
+    operand = replacement;
+  }
+  return retyped;
+}
+
 }  // namespace
 
-Graph& Value::graph() const { return *node_->graph; }
-const Op& Value::op() const { return node_->op; }
-const std::vector<Value>& Value::operands() const { return node_->operands; }
-const Type& Value::type() const { return node_->type; }
-size_t Value::id() const { return node_->id; }
-int Value::uses() const { return node_->uses; }
-const std::shared_ptr<const Origin>& Value::origin() const { return node_->origin; }
 const Dim& Value::dim(int64_t axis) const {
   return shape()[static_cast<size_t>(normalize_axis(axis, rank()))];
 }
 
-Graph::Graph() = default;
-Graph::~Graph() = default;
+Graph::~Graph() {
+  for (const Value value : values_) std::destroy_at(value.node_);
+}
 
-Value Graph::add(Op op, std::vector<Value> operands) {
+size_t Graph::TypeHash::operator()(const Type& type) const {
+  Hash hash(static_cast<size_t>(type.dtype));
+  for (const Dim& dim : type.shape) hash.add(dim.hash());
+  return hash.get();
+}
+
+const Type* Graph::share(Type type, std::span<const Value> operands) {
+  if (!operands.empty() && operands[0].type() == type) return &operands[0].type();
+  return &*types_.insert(std::move(type)).first;
+}
+
+Value Graph::add(Op op, std::span<const Value> operands) {
   Type type = infer_type(op, operands);
   if (type.shape.size() >= kLargestRank) {
     fail(ErrorCode::NotImplemented, "a value of rank {} has too many axes", type.shape.size());
   }
+  Node* node = std::pmr::polymorphic_allocator(&arena_).new_object<Node>(
+      this, nullptr, static_cast<uint32_t>(values_.size()), 0,
+      Operands(operands.begin(), operands.end(), &arena_), origin_, std::move(op));
+  const auto* input = std::get_if<Input>(&node->op);
+  node->type = input != nullptr ? &input->type : share(std::move(type), operands);
   for (const Value operand : operands) ++operand.node_->uses;
-  nodes_.push_back(std::make_unique<Node>(
-      Node{this, std::move(op), std::move(operands), std::move(type), origin_, nodes_.size(), 0}));
-  return values_.emplace_back(nodes_.back().get());
+  return values_.emplace_back(node);
 }
 
 Value Graph::add_input(Type type) {
@@ -69,17 +79,12 @@ bool Graph::rewrite(const Rule& rule) {
   std::vector<Value> replacements = values_;
   bool changed = false;
   for (size_t id = 0; id < replacements.size(); ++id) {
-    Node& node = *nodes_[id];
-    bool retyped = false;
-    for (Value& operand : node.operands) {
-      const Value replacement = replacements[operand.id()];
-      retyped = retyped || replacement.dtype() != operand.dtype();
-      operand = replacement;
-    }
+    Node& node = *values_[id].node_;
+    const bool retyped = changed && replace_operands(node, replacements);
     origin_ = node.origin;
     const std::optional<Value> replacement = rule(Value(&node));
     if (replacement && replacement->node_ != &node) {
-      ensure(replacement->shape() == node.type.shape, "a rewrite keeps the shape");
+      ensure(replacement->shape() == node.type->shape, "a rewrite keeps the shape");
       replacement->node_->uses += node.uses;
       replacements[id] = *replacement;
       changed = true;
@@ -89,42 +94,49 @@ bool Graph::rewrite(const Rule& rule) {
       replacements[id].node_->uses = node.uses;
     }
   }
-  for (Value& output : outputs_) output = replacements[output.id()];
-  if (changed) trace_successions(*this, replacements, successions_);
-  // Most rewrites find nothing, and a walk over a graph that outgrows the caches is slow.
-  if (changed || (!nodes_.empty() && !nodes_.back()->survived_pruning)) prune();
+  if (changed) {
+    for (Value& output : outputs_) output = replacements[output.id()];
+    trace_successions(*this, replacements, successions_);
+  }
+  if (changed || values_.size() != count_when_pruned_) prune();
   return changed;
 }
 
 void Graph::prune() {
-  std::vector<std::unique_ptr<Node>> kept;
-  std::vector<std::pair<Node*, size_t>> path;  // Each node, and its next operand to visit.
-  // A visited node has left `nodes_`. Depth first puts values just before their first use.
+  std::vector<Value> kept;
+  kept.reserve(values_.size());
+  std::vector<bool> is_kept(values_.size());
+  std::vector<std::pair<Value, size_t>> path;  // Each value, and its next operand to visit.
+  const auto enter = [&](Value value) {
+    if (is_kept[value.id()]) return;
+    is_kept[value.id()] = true;
+    value.node_->uses = 0;
+    path.emplace_back(value, 0);
+  };
+  // Depth first puts values just before their first use.
   const auto visit = [&](Value root) {
-    if (nodes_[root.id()]) path.emplace_back(root.node_, 0);
+    enter(root);
     while (!path.empty()) {
-      auto& [node, next] = path.back();
-      if (next == node->operands.size()) {
-        kept.push_back(std::move(nodes_[node->id]));
+      if (auto& [value, next] = path.back(); next == value.operands().size()) {
+        kept.push_back(value);
         path.pop_back();
-      } else if (const Value operand = node->operands[next++]; nodes_[operand.id()]) {
-        path.emplace_back(operand.node_, 0);
+      } else {
+        const Value operand = value.operand(next++);
+        enter(operand);
+        ++operand.node_->uses;
       }
     }
   };
-  for (const Value input : inputs_) visit(input);
-  for (const Value output : outputs_) visit(output);
-
-  nodes_ = std::move(kept);
-  values_.clear();
-  for (const auto& node : nodes_) {
-    node->id = values_.size();
-    node->uses = 0;
-    node->survived_pruning = true;
-    for (const Value operand : node->operands) ++operand.node_->uses;
-    values_.emplace_back(node.get());
-  }
+  std::ranges::for_each(inputs_, visit);
+  std::ranges::for_each(outputs_, visit);
   for (const Value output : outputs_) ++output.node_->uses;
+
+  for (size_t id = 0; id < values_.size(); ++id) {
+    if (!is_kept[id]) std::destroy_at(values_[id].node_);
+  }
+  values_ = std::move(kept);
+  count_when_pruned_ = values_.size();
+  for (uint32_t id = 0; const Value value : values_) value.node_->id = id++;
 }
 
 void verify(const Graph& graph) {

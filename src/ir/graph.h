@@ -1,9 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <memory>
+#include <memory_resource>
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/assumptions.h"
@@ -13,11 +17,15 @@ namespace subito::ir {
 
 class Graph;
 struct Node;
+class Value;
+
+using Operands = std::pmr::vector<Value>;
 
 /// The ONNX node that a core op came from.
 struct Origin {
   std::string op_type;
   std::string name;
+  size_t position = 0;  ///< Among the nodes that were lowered into one graph.
 };
 
 /// `Conv "encoder/conv1"`, with the name's control characters escaped.
@@ -42,7 +50,7 @@ class Value {
   const T* as() const {
     return std::get_if<T>(&op());
   }
-  const std::vector<Value>& operands() const;
+  const Operands& operands() const;
   Value operand(size_t index) const { return operands()[index]; }
   const Type& type() const;
   DType dtype() const { return type().dtype; }
@@ -63,19 +71,42 @@ class Value {
   Node* node_ = nullptr;
 };
 
+/// What a `Value` points to. Each pass walks all nodes, so they lie one after another in their
+/// graph's arena, each beside its operands, and share their types.
+struct Node {
+  Graph* graph;
+  const Type* type;
+  uint32_t id;
+  int uses;
+  Operands operands;
+  std::shared_ptr<const Origin> origin;
+  Op op;
+};
+
+inline Graph& Value::graph() const { return *node_->graph; }
+inline const Op& Value::op() const { return node_->op; }
+inline const Operands& Value::operands() const { return node_->operands; }
+inline const Type& Value::type() const { return *node_->type; }
+inline size_t Value::id() const { return node_->id; }
+inline int Value::uses() const { return node_->uses; }
+inline const std::shared_ptr<const Origin>& Value::origin() const { return node_->origin; }
+
 /// Straight-line code over core ops. All its sizes follow from its symbols.
 class Graph {
  public:
   /// Gives what should stand for a value, of the same shape, or nothing to keep it.
   using Rule = std::function<std::optional<Value>(Value)>;
 
-  Graph();
+  Graph() = default;
   ~Graph();
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
   /// Adds a node as given. The functions of build.h are the usual way.
-  Value add(Op op, std::vector<Value> operands = {});
+  Value add(Op op, std::span<const Value> operands = {});
+  Value add(Op op, std::initializer_list<Value> operands) {
+    return add(std::move(op), std::span(operands));
+  }
   Value add_input(Type type);
   void add_output(Value value);
   /// Labels the nodes added from now on.
@@ -99,8 +130,16 @@ class Graph {
   const std::vector<Succession>& successions() const { return successions_; }
 
  private:
-  std::vector<std::unique_ptr<Node>> nodes_;
+  struct TypeHash {
+    size_t operator()(const Type& type) const;
+  };
+
+  const Type* share(Type type, std::span<const Value> operands);
+
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_set<Type, TypeHash> types_{&arena_};
   std::vector<Value> values_;
+  size_t count_when_pruned_ = 0;
   std::vector<Value> inputs_;
   std::vector<Value> outputs_;
   Assumptions assumptions_;

@@ -26,10 +26,17 @@ struct Dim::Term {
   std::vector<std::shared_ptr<const Atom>> factors;  ///< Sorted. Empty only for the constant.
 };
 
+struct Dim::Terms {
+  std::vector<Term> list;
+  // Of the list, so that asking follows no further pointer.
+  size_t hash = 0;
+  int complexity = 0;
+};
+
 struct Polynomial {
   /// Without the constant; highest degree first.
   static std::span<const Dim::Term> terms(const Dim& dim) {
-    return dim.terms_ ? std::span<const Dim::Term>(*dim.terms_) : std::span<const Dim::Term>();
+    return dim.terms_ ? std::span<const Dim::Term>(dim.terms_->list) : std::span<const Dim::Term>();
   }
   static int64_t constant(const Dim& dim) { return dim.constant_; }
   /// Sorts the terms and adds up those that are alike.

@@ -120,7 +120,7 @@ std::string text(const Step& step) {
 }  // namespace
 
 std::string to_string(const Graph& graph) {
-  const auto names = [](const std::vector<Value>& values) {
+  const auto names = [](std::span<const Value> values) {
     return join(values, ", ", [](Value value) { return fmt::format("%{}", value.id()); });
   };
   std::string shown;

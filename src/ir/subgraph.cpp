@@ -1,9 +1,9 @@
 #include "ir/subgraph.h"
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
+#include <queue>
 
+#include "base/arena_table.h"
 #include "base/overloaded.h"
 #include "ir/polynomial.h"
 
@@ -13,33 +13,42 @@ bool is_alias(Value value) { return value.as<View>() || value.as<Reshape>(); }
 
 std::vector<Value> ancestors(std::span<const Value> values,
                              const std::function<bool(Value)>& is_leaf) {
-  std::unordered_set<Value> seen(values.begin(), values.end());
-  std::vector<Value> found(seen.begin(), seen.end());
-  for (size_t next = 0; next < found.size(); ++next) {
-    if (is_leaf && is_leaf(found[next])) continue;
-    for (const Value operand : found[next].operands()) {
-      if (seen.insert(operand).second) found.push_back(operand);
-    }
+  // The latest comes up first, so all mentions of a value are waiting by the time that it does.
+  using Numbered = std::pair<size_t, Value>;
+  const auto earlier = [](const Numbered& a, const Numbered& b) { return a.first < b.first; };
+  std::priority_queue<Numbered, std::vector<Numbered>, decltype(earlier)> waiting;
+  for (const Value value : values) waiting.emplace(value.id(), value);
+  std::vector<Value> found;
+  while (!waiting.empty()) {
+    const Value next = waiting.top().second;
+    waiting.pop();
+    if (!found.empty() && found.back() == next) continue;
+    found.push_back(next);
+    if (is_leaf && is_leaf(next)) continue;
+    for (const Value operand : next.operands()) waiting.emplace(operand.id(), operand);
   }
-  std::ranges::sort(found, {}, &Value::id);
+  std::ranges::reverse(found);
   return found;
 }
 
 std::vector<Value> extract(std::span<const Value> outputs, Graph& into) {
-  std::unordered_map<Value, Value> copies;
+  const std::vector<Value> originals = ancestors(outputs);
+  ArenaMap<size_t, Value> copies;  // By id.
+  copies.reserve(originals.size());
   std::vector<Value> inputs;
-  for (const Value value : ancestors(outputs)) {
+  Operands operands;
+  for (const Value value : originals) {
     into.set_origin(value.origin());
     if (value.as<Input>() != nullptr) {
       inputs.push_back(value);
-      copies[value] = into.add_input(value.type());
+      copies[value.id()] = into.add_input(value.type());
       continue;
     }
-    std::vector<Value> operands = value.operands();
-    for (Value& operand : operands) operand = copies.at(operand);
-    copies[value] = into.add(value.op(), std::move(operands));
+    operands = value.operands();
+    for (Value& operand : operands) operand = copies.at(operand.id());
+    copies[value.id()] = into.add(value.op(), operands);
   }
-  for (const Value output : outputs) into.add_output(copies.at(output));
+  for (const Value output : outputs) into.add_output(copies.at(output.id()));
   return inputs;
 }
 

@@ -1,9 +1,10 @@
-// From the file's names to slots: scopes, function calls, constants, and the order of the nodes.
+// From the file's names to slots: scopes, function calls and constants.
 #include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "onnx/dependencies.h"
 #include "onnx/flex_attention.h"
 #include "onnx/scope.h"
 #include "onnx/token_pool.h"
@@ -35,51 +36,6 @@ Tensor constant_value(const Node& node) {
     if (auto tensor = listed_constant<std::string>(*attribute)) return *tensor;
   }
   throw blame(node, Error(ErrorCode::InvalidModel, "it has no value"));
-}
-
-void find_captures(Graph& graph) {
-  std::unordered_set<Slot> known{kOmitted};
-  for (const Port& input : graph.inputs) known.insert(input.slot);
-  for (const Node& node : graph.nodes) known.insert(node.outputs.begin(), node.outputs.end());
-  graph.captures.clear();
-  const auto read = [&](Slot slot) {
-    if (known.insert(slot).second) graph.captures.push_back(slot);
-  };
-  for (const Node& node : graph.nodes) std::ranges::for_each(node.reads(), read);
-  for (const Port& output : graph.outputs) read(output.slot);
-}
-
-/// Keeps the file's order as far as it is valid.
-void sort_nodes(std::vector<Node>& nodes) {
-  std::unordered_map<Slot, size_t> producers;
-  for (size_t index = 0; index < nodes.size(); ++index) {
-    for (const Slot output : nodes[index].outputs) producers[output] = index;
-  }
-  enum class State { New, Open, Placed };
-  std::vector<State> states(nodes.size(), State::New);
-  std::vector<Node> sorted;
-  sorted.reserve(nodes.size());
-  std::vector<size_t> stack;
-  for (size_t index = nodes.size(); index > 0; --index) stack.push_back(index - 1);
-  while (!stack.empty()) {
-    const size_t index = stack.back();
-    if (states[index] != State::New) {
-      if (states[index] == State::Open) sorted.push_back(std::move(nodes[index]));
-      states[index] = State::Placed;
-      stack.pop_back();
-      continue;
-    }
-    states[index] = State::Open;
-    for (const Slot slot : nodes[index].reads()) {
-      const auto producer = producers.find(slot);
-      if (producer == producers.end() || states[producer->second] == State::Placed) continue;
-      if (states[producer->second] == State::Open) {
-        throw blame(nodes[index], Error(ErrorCode::InvalidModel, "it is part of a cycle"));
-      }
-      stack.push_back(producer->second);
-    }
-  }
-  nodes = std::move(sorted);
 }
 
 /// PyTorch exports a NonZero for every use of a mask as an index, and each would cost a wait for
@@ -126,12 +82,14 @@ class Resolver {
 
   Graph resolve_graph(const GraphProto& proto, const Scope& outer, int depth) {
     Scope scope{&outer, outer.opsets, outer.arguments, outer.prefix};
+    scope.slots.reserve(proto.initializers.size() + proto.inputs.size() + proto.nodes.size());
     for (const auto& [name, tensor] : proto.initializers) {
       // As in other runtimes, the last of several initializers with one name counts.
       model_.constants[scope.slots.contains(name) ? scope.slots[name] : define(scope, name)] =
           tensor;
     }
     Graph graph;
+    graph.nodes.reserve(proto.nodes.size());
     for (const Port& input : proto.inputs) {
       const auto found = scope.slots.find(input.info.name);
       if (found == scope.slots.end() || !model_.constants.contains(found->second)) {
@@ -150,11 +108,12 @@ class Resolver {
       graph.outputs.emplace_back(output).slot = slot;
     }
     sort_nodes(graph.nodes);
-    find_captures(graph);
+    if (depth > 0) find_captures(graph);
     return graph;
   }
 
   void add_nodes(const std::vector<NodeProto>& nodes, Scope& scope, Graph& graph, int depth) {
+    auto next_output = static_cast<Slot>(model_.names.size());
     for (const NodeProto& node : nodes) {
       for (const std::string_view output : node.outputs) {
         if (!output.empty()) define(scope, output);
@@ -162,6 +121,9 @@ class Resolver {
     }
     for (const NodeProto& proto : nodes) {
       Node node = connect(proto, scope);
+      for (const std::string_view output : proto.outputs) {
+        node.outputs.push_back(output.empty() ? kOmitted : next_output++);
+      }
       const Arguments arguments = scope.arguments_of(proto);
       if (const FunctionProto* function = functions_.callee(proto)) {
         inline_call(node, *function, arguments, graph, depth + 1);
@@ -171,6 +133,7 @@ class Resolver {
     }
   }
 
+  /// Leaves out the outputs.
   Node connect(const NodeProto& proto, const Scope& scope) const {
     Node node{std::string(proto.op_type), std::string(proto.domain),
               proto.name.empty() ? "" : scope.prefix + std::string(proto.name)};
@@ -186,7 +149,6 @@ class Resolver {
                   Error(ErrorCode::InvalidModel, "nothing computes its input " + quote(name)));
     };
     for (const std::string_view name : proto.inputs) node.inputs.push_back(slot_of(name));
-    for (const std::string_view name : proto.outputs) node.outputs.push_back(slot_of(name));
     while (!node.inputs.empty() && node.inputs.back() == kOmitted) node.inputs.pop_back();
     return node;
   }
@@ -252,7 +214,10 @@ class Resolver {
     for (Node& node : graph.nodes) {
       std::ranges::for_each(node.inputs, rename);
       share_non_zero(node, graph, non_zeros);
-      for (auto& [name, subgraph] : node.subgraphs) drop_identities(subgraph);
+      for (auto& [name, subgraph] : node.subgraphs) {
+        drop_identities(subgraph);
+        find_captures(subgraph);
+      }
       if (!node.is("Identity")) continue;
       if (node.inputs.size() != 1 || node.inputs[0] == kOmitted || node.outputs.size() != 1) {
         throw blame(node, Error(ErrorCode::InvalidModel, "it needs one input and one output"));
@@ -261,7 +226,6 @@ class Resolver {
     }
     std::erase_if(graph.nodes, [](const Node& node) { return node.is("Identity"); });
     for (Port& output : graph.outputs) rename(output.slot);
-    find_captures(graph);
   }
 
   const ModelProto& proto_;

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 #include <tuple>
-#include <unordered_map>
 
+#include "base/arena_table.h"
 #include "onnx/proto.h"
 
 namespace subito::onnx {
@@ -34,7 +34,7 @@ struct Scope {
   const Opsets* opsets = nullptr;
   const Arguments* arguments = nullptr;  ///< Of the enclosing function call.
   std::string prefix{};                  ///< For the names of a function's nodes.
-  std::unordered_map<std::string_view, Slot> slots{};
+  ArenaMap<std::string_view, Slot> slots{};
 };
 
 class Functions {

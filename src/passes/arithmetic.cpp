@@ -50,7 +50,7 @@ bool is_neutral(Fn fn, Value operand, bool is_second) {
 }
 
 /// The operand that is the result, if one provably is.
-std::optional<Value> deciding_operand(Fn fn, const std::vector<Value>& operands) {
+std::optional<Value> deciding_operand(Fn fn, const Operands& operands) {
   if (fn == Fn::Not && is(operands[0], Fn::Not)) return operands[0].operand(0);
   if (fn == Fn::Select) {
     if (const auto condition = splat_value(operands[0])) return operands[*condition != 0 ? 1 : 2];
@@ -104,7 +104,7 @@ std::optional<Value> hoist_above_broadcast(Value value) {
   for (const Value operand : value.operands()) {
     operands.push_back(keep_axes(operand, varying).value());
   }
-  return spread(value.graph().add(value.op(), std::move(operands)), varying, value.shape());
+  return spread(value.graph().add(value.op(), operands), varying, value.shape());
 }
 
 /// A softmax does not see the sign of zero, so a mask of zeros changes nothing.

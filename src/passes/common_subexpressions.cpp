@@ -1,6 +1,9 @@
+#include <algorithm>
 #include <string_view>
-#include <unordered_set>
+#include <utility>
 
+#include "base/arena_table.h"
+#include "base/hash.h"
 #include "base/overloaded.h"
 #include "passes/passes.h"
 
@@ -13,45 +16,67 @@ namespace {
 /// A larger constant is merged only with one at the same address.
 constexpr size_t kHashedBytes = 256;
 
-/// Covers what tells apart the many nodes that may share their operands.
-class Hash {
- public:
-  explicit Hash(Value value) : state_(value.op().index()) {
-    for (const Value operand : value.operands()) mix(operand.id());
-    mix(value.shape());
-    std::visit(Overloaded{[&](const Input& op) { mix(op.index); },
-                          [&](const Constant& op) { mix(op.tensor); },
-                          [&](const Index& op) { mix(op.start.hash()), mix(op.steps); },
-                          [&](const View& op) { mix(op.starts); },
-                          [&](const Pad& op) { mix(op.before); }, [](const auto&) {}},
-               value.op());
-  }
+size_t hash_of(const Tensor& tensor) {
+  const std::string_view bytes(static_cast<const char*>(tensor.data()), tensor.byte_size());
+  return bytes.size() <= kHashedBytes ? std::hash<std::string_view>()(bytes)
+                                      : std::hash<const void*>()(tensor.data());
+}
 
-  size_t get() const { return state_; }
+/// Covers what tells apart the many nodes that may share their operands.
+size_t hash_of(Value value) {
+  Hash hash(value.op().index());
+  const auto add = [&](const Shape& dims) {
+    for (const Dim& dim : dims) hash.add(dim.hash());
+  };
+  for (const Value operand : value.operands()) hash.add(operand.id());
+  add(value.shape());
+  std::visit(Overloaded{[&](const Constant& op) { hash.add(hash_of(op.tensor)); },
+                        [&](const Index& op) { hash.add(op.start.hash()), add(op.steps); },
+                        [&](const View& op) { add(op.starts); },
+                        [&](const Pad& op) { add(op.before); }, [](const auto&) {}},
+             value.op());
+  return hash.get();
+}
+
+/// The first of each kind of value. Twins have the same latest operand, so a value is hashed only
+/// once another shares that with it, which few do.
+class Originals {
+ public:
+  explicit Originals(const Graph& graph) : first_users_(graph.values().size()) {}
+
+  Value of(Value value) {
+    if (value.as<Input>()) return value;
+    if (!value.operands().empty()) {
+      FirstUser& first = first_users_[std::ranges::max(value.operands(), {}, &Value::id).id()];
+      if (first.user == Value()) return first.user = value;
+      if (!std::exchange(first.is_hashed, true)) hashed_.insert(first.user);
+    }
+    return *hashed_.insert(value).first;
+  }
 
  private:
-  void mix(size_t part) { state_ = (state_ ^ part) * 0x9E3779B97F4A7C15U + (state_ >> 29); }
-  void mix(const Shape& dims) {
-    for (const Dim& dim : dims) mix(dim.hash());
-  }
-  void mix(const Tensor& tensor) {
-    const std::string_view bytes(static_cast<const char*>(tensor.data()), tensor.byte_size());
-    mix(bytes.size() <= kHashedBytes ? std::hash<std::string_view>()(bytes)
-                                     : std::hash<const void*>()(tensor.data()));
-  }
+  struct FirstUser {
+    Value user;
+    bool is_hashed = false;
+  };
+  struct Hasher {
+    size_t operator()(Value value) const { return hash_of(value); }
+  };
+  struct Same {
+    bool operator()(Value a, Value b) const {
+      return a.operands() == b.operands() && a.op() == b.op();
+    }
+  };
 
-  size_t state_;
+  std::vector<FirstUser> first_users_;  ///< By id.
+  ArenaSet<Value, Hasher, Same> hashed_;
 };
 
 }  // namespace
 
 void merge_common_subexpressions(Graph& graph) {
-  const auto hash = [](Value value) { return Hash(value).get(); };
-  const auto same = [](Value a, Value b) {
-    return a.operands() == b.operands() && a.op() == b.op();
-  };
-  std::unordered_set<Value, decltype(hash), decltype(same)> seen(graph.values().size());
-  graph.rewrite([&](Value value) { return *seen.insert(value).first; });
+  Originals originals(graph);
+  graph.rewrite([&](Value value) { return originals.of(value); });
 }
 
 }  // namespace subito::passes

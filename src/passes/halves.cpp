@@ -41,12 +41,12 @@ Value select_half(Value joined) {
 void select_between_halves(Graph& graph) {
   graph.rewrite([&](Value value) -> std::optional<Value> {
     if (!value.as<Pointwise>()) return std::nullopt;
-    std::vector<Value> operands = value.operands();
+    Operands operands = value.operands();
     for (Value& operand : operands) {
       if (joins_two_slices(operand)) operand = select_half(operand);
     }
     if (operands == value.operands()) return std::nullopt;
-    return graph.add(value.op(), std::move(operands));
+    return graph.add(value.op(), operands);
   });
 }
 

@@ -20,12 +20,12 @@ bool converts_an_input(Value value) {
 std::optional<Value> cast_after_lookup(Value value) {
   if (!value.as<Gather>() && !value.as<Pad>()) return std::nullopt;
   Graph& graph = value.graph();
-  std::vector<Value> operands = value.operands();
+  Operands operands = value.operands();
   const Value data = operands[0];
   const Value cast = is_alias(data) ? data.operand(0) : data;
   if (!converts_an_input(cast)) return std::nullopt;
   operands[0] = data == cast ? cast.operand(0) : graph.add(data.op(), {cast.operand(0)});
-  return graph.add(cast.op(), {graph.add(value.op(), std::move(operands))});
+  return graph.add(cast.op(), {graph.add(value.op(), operands)});
 }
 
 }  // namespace

@@ -28,9 +28,9 @@ class Narrower {
       return wide;
     }
     if (!value.as<Pointwise>()) return std::nullopt;
-    std::vector<Value> operands = narrowest(value.operands());
+    Operands operands = narrowest(value.operands());
     if (operands == value.operands()) return std::nullopt;
-    return graph_.add(value.op(), std::move(operands));
+    return graph_.add(value.op(), operands);
   }
 
  private:
@@ -38,15 +38,15 @@ class Narrower {
     if (const auto* op = value.as<Pointwise>()) {
       return graph_.add(Pointwise{op->fn, narrow_}, narrowest(value.operands()));
     }
-    std::vector<Value> operands = value.operands();
+    Operands operands = value.operands();
     const size_t data_operands = value.as<Attention>() ? 3 : operands.size();
     for (size_t i = 0; i < data_operands; ++i) {
       if (operands[i].dtype() == DType::Float32) operands[i] = narrowed(operands[i]);
     }
-    return graph_.add(value.op(), std::move(operands));
+    return graph_.add(value.op(), operands);
   }
 
-  std::vector<Value> narrowest(std::vector<Value> values) const {
+  Operands narrowest(Operands values) const {
     for (Value& value : values) {
       const auto found = narrow_forms_.find(value);
       if (found != narrow_forms_.end()) value = found->second;
@@ -64,9 +64,9 @@ class Narrower {
       aliases.push_back(value);
     }
     if (opens_concat && value.as<Concat>()) {
-      std::vector<Value> parts = value.operands();
+      Operands parts = value.operands();
       for (Value& part : parts) part = narrowed(part, false);
-      value = graph_.add(value.op(), std::move(parts));
+      value = graph_.add(value.op(), parts);
     }
     value = cast(narrowest({value})[0], narrow_);
     for (auto alias = aliases.rbegin(); alias != aliases.rend(); ++alias) {

@@ -139,11 +139,11 @@ Shape choose_batch(const Scores& scores) {
 }
 
 /// The operands of `fn`, seen through the view that is on it, if any.
-std::optional<std::vector<Value>> operands_of(Value value, Fn fn) {
+std::optional<Operands> operands_of(Value value, Fn fn) {
   const auto* seen = value.as<View>();
   const Value source = seen ? value.operand(0) : value;
   if (!is(source, fn)) return std::nullopt;
-  std::vector<Value> operands = source.operands();
+  Operands operands = source.operands();
   for (Value& operand : operands) operand = seen ? view(operand, *seen) : operand;
   return operands;
 }
@@ -196,7 +196,7 @@ class MaskBuilder {
 
   /// A decoder sees keys that are both earlier and not padding. Only the second needs a mask.
   Value without_causal_term(Value visible) {
-    const std::optional<std::vector<Value>> terms = operands_of(visible, Fn::And);
+    const std::optional<Operands> terms = operands_of(visible, Fn::And);
     for (size_t side = 0; terms && side < 2; ++side) {
       if (take_as_causal((*terms)[side], 1, 0, kMinusInfinity)) return (*terms)[1 - side];
     }
@@ -268,7 +268,7 @@ std::optional<Value> match_attention(Value value) {
   const Value values = distinct_heads(operands[2]);
   if (keys.dim(1) == values.dim(1)) operands = {operands[0], keys, values};
   if (builder.mask()) operands.push_back(*builder.mask());
-  return reshaped(value.graph().add(op, std::move(operands)), value.shape());
+  return reshaped(value.graph().add(op, operands), value.shape());
 }
 
 }  // namespace

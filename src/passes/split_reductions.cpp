@@ -172,6 +172,8 @@ Value join_last_axes(Value x, std::vector<int>& axes, const Order& order) {
 }  // namespace
 
 void split_reductions(Graph& graph) {
+  const auto folds = [](Value value) { return value.as<Norm>() || value.as<Reduce>(); };
+  if (std::ranges::none_of(graph.values(), folds)) return;
   Schedule scratch;
   const Layouts layouts(graph, scratch);
   std::unordered_map<Value, Order> starved;  // With the order of their operand's axes.

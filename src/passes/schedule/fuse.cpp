@@ -21,6 +21,7 @@ class Fuser {
  public:
   Fuser(const Schedule& schedule, Fusion fusion)
       : buffers_(schedule.buffers), fusion_(fusion), uses_(buffers_.size()) {
+    steps_.reserve(schedule.steps.size());
     for (const Step& step : schedule.steps) {
       for (const int buffer : buffers_read(step)) ++uses_[buffer].readers;
     }
@@ -32,6 +33,7 @@ class Fuser {
 
   std::vector<Step> take_steps() && {
     std::vector<Step> steps;
+    steps.reserve(steps_.size());
     for (std::optional<Step>& step : steps_) {
       if (step) steps.push_back(std::move(*step));
     }

@@ -100,7 +100,7 @@ class StorageChooser {
     int reads = is_inlined(value) ? facts.readers : 1;
     const auto* view = value.as<View>();
     if (view && repeats(*view)) reads = 2;
-    const std::vector<Value>& operands = value.operands();
+    const Operands& operands = value.operands();
     for (size_t i = 0; i < operands.size(); ++i) {
       Facts& operand = of(operands[i]);
       operand.addressed |= addresses(value, i) || (view && facts.addressed);

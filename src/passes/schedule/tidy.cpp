@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "passes/schedule/regions.h"
 #include "passes/schedule/scheduler.h"
@@ -15,18 +16,17 @@ void drop_unread_stores(Schedule& schedule) {
   for (const Buffer& buffer : schedule.buffers) {
     needed.push_back(buffer.kind == Buffer::Kind::Output);
   }
-  std::vector<Step> kept;
-  for (auto step = schedule.steps.rbegin(); step != schedule.steps.rend(); ++step) {
-    Region& region = step->region;
+  auto first_kept = schedule.steps.end();
+  for (Step& step : schedule.steps | std::views::reverse) {
+    Region& region = step.region;
     std::erase_if(region.stores, [&](const Store& store) { return !needed[store.to.buffer]; });
-    if (step->result ? !needed[step->result->buffer] : region.stores.empty()) continue;
+    if (step.result ? !needed[step.result->buffer] : region.stores.empty()) continue;
     drop_dead_code(region);
-    if (!has_anchor(*step)) coalesce(region);
-    for (const int buffer : buffers_read(*step)) needed[buffer] = true;
-    kept.push_back(std::move(*step));
+    if (!has_anchor(step)) coalesce(region);
+    for (const int buffer : buffers_read(step)) needed[buffer] = true;
+    if (&*--first_kept != &step) *first_kept = std::move(step);
   }
-  std::ranges::reverse(kept);
-  schedule.steps = std::move(kept);
+  schedule.steps.erase(schedule.steps.begin(), first_kept);
 }
 
 /// Drops the axis before `axis`, whose size goes into that of `axis`.
@@ -63,7 +63,7 @@ void drop_unused_buffers(Schedule& schedule) {
   const auto keep = [&](int& buffer) {
     if (positions[buffer] < 0) {
       positions[buffer] = static_cast<int>(kept.size());
-      kept.push_back(schedule.buffers[buffer]);
+      kept.push_back(std::move(schedule.buffers[buffer]));
     }
     buffer = positions[buffer];
   };

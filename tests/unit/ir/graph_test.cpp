@@ -30,7 +30,7 @@ TEST_F(GraphTest, ARewriteReachesEveryUseAndDropsWhatIsLeft) {
   EXPECT_TRUE(graph.rewrite(cancel));
   verify(graph);
   EXPECT_EQ(graph.values().size(), 2);
-  EXPECT_TRUE(graph.outputs()[0].operands() == std::vector({x, x}));
+  EXPECT_TRUE(graph.outputs()[0].operands() == Operands({x, x}));
   EXPECT_TRUE(graph.outputs()[1] == x);
   EXPECT_EQ(x.uses(), 3);
   EXPECT_FALSE(graph.rewrite(cancel));

@@ -1,0 +1,29 @@
+// Tables that grow with a graph and never shrink. Entries that each come from the heap end up all
+// over it, and once freed they scatter what is allocated next. These lie together and go at once.
+#pragma once
+
+#include <functional>
+#include <memory_resource>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace subito {
+
+/// A base class, so that it is built before the table and outlives it.
+struct TableArena {
+  std::pmr::monotonic_buffer_resource arena;
+};
+
+template <class Table>
+class ArenaTable : TableArena, public Table {
+ public:
+  ArenaTable() : Table(&arena) {}
+};
+
+template <class Key, class Mapped, class Hasher = std::hash<Key>>
+using ArenaMap = ArenaTable<std::pmr::unordered_map<Key, Mapped, Hasher>>;
+
+template <class Key, class Hasher = std::hash<Key>, class Equal = std::equal_to<Key>>
+using ArenaSet = ArenaTable<std::pmr::unordered_set<Key, Hasher, Equal>>;
+
+}  // namespace subito
