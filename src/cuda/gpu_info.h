@@ -4,6 +4,9 @@
 
 namespace subito::cuda {
 
+/// What the system keeps of a multiprocessor's shared memory for each block.
+inline constexpr int kReservedBytes = 1024;
+
 /// All that choosing kernels and launches may know of a GPU.
 struct GpuInfo {
   std::string name;

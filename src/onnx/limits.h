@@ -18,5 +18,9 @@ inline constexpr size_t kMaxGraphBytes = size_t{1} << 30;
 /// `kSparseGrowth` times their size in the file on top.
 inline constexpr int64_t kSparseBytes = int64_t{1} << 26;
 inline constexpr int64_t kSparseGrowth = 1024;
+/// External tensors may name the same bytes, and each may be copied. Together they may take this
+/// many bytes, and `kExternalReuse` times the size of their files on top.
+inline constexpr int64_t kExternalBytes = int64_t{1} << 26;
+inline constexpr int64_t kExternalReuse = 64;
 
 }  // namespace subito::onnx

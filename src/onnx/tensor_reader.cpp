@@ -272,6 +272,12 @@ SharedBytes TensorReader::external_bytes(const Fields& fields, size_t size) {
          "off or belongs to another model",
          size, offset, quote(entry("location")), file.view.size());
   }
+  if ((external_room_ -= static_cast<int64_t>(size)) < 0) {
+    fail(
+        ErrorCode::NotImplemented,
+        "the external tensors overlap, and would take over {} bytes and {} times their files' size",
+        kExternalBytes, kExternalReuse);
+  }
   return {file.view.substr(offset, size), owner_ ? file.owner : nullptr};
 }
 
@@ -305,6 +311,11 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
     fail(ErrorCode::InvalidFile,
          "its data file {} is a Git LFS pointer. Fetch the real file with: git lfs pull",
          quote(location));
+  }
+  std::error_code ignored;
+  if (distinct_files_.insert(std::filesystem::canonical(data_directory_ / relative, ignored))
+          .second) {
+    external_room_ += kExternalReuse * std::ssize(file.view);
   }
   return data_files_[location] = std::move(file);
 }

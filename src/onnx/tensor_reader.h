@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string_view>
 
 #include "base/file.h"
@@ -32,6 +33,9 @@ class TensorReader {
   std::shared_ptr<const void> owner_;
   std::filesystem::path data_directory_;
   std::map<std::string_view, SharedBytes> data_files_;
+  /// With links followed, since a file may go by many names.
+  std::set<std::filesystem::path> distinct_files_;
+  int64_t external_room_ = kExternalBytes;
   int64_t sparse_room_ = kSparseBytes;
 };
 

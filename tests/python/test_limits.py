@@ -184,6 +184,24 @@ def test_a_model_past_a_limit_is_refused(tmp_path, name):
     assert "NotImplemented" in printed and message in printed
 
 
+def overlapping(count, size, location):
+    model = graph("y = Neg(x)")
+    for index in range(count):
+        tensor = model.graph.initializer.add(name=f"w{index}", dims=[2 * size - 2 * index])
+        tensor.data_type = onnx.TensorProto.INT4
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=location(index))
+    return model
+
+
+@pytest.mark.parametrize("location", [lambda _: "data", lambda index: "./" * index + "data"])
+def test_external_tensors_may_overlap_up_to_a_limit(tmp_path, location):
+    (tmp_path / "data").write_bytes(bytes(2**19))
+    assert load_capped(overlapping(190, 2**19, location), tmp_path) == "loaded\n"
+    printed = load_capped(overlapping(1000, 2**19, location), tmp_path)
+    assert "NotImplemented" in printed and "the external tensors overlap" in printed
+
+
 @pytest.mark.parametrize("name", DEFERRED)
 def test_a_load_leaves_large_work_to_the_run(tmp_path, name):
     printed = load_capped(DEFERRED[name](), tmp_path)
@@ -226,3 +244,20 @@ def test_the_largest_stride(backend, op, function):
     x = floats(1, 1, 4)
     session = backend.session(window(op, f"strides = [{2**28}]"))
     assert_runs(session, {"x": x}, function(x[..., :3], keepdims=True))
+
+
+def test_padding_that_takes_a_window_past_32_bits(backend):
+    """The last window starts at 2^32, which is the first input if that wraps around."""
+    model = parse(f"""g (float[1, 1, 4] x) => (float[] y)
+        <float[2, 1, 3] w = {{1, 1, 1, 2, 2, 2}}, int64[6] pads = {{0, 0, 0, 0, 0, {2**32}}}> {{
+        padded = Pad(x, pads)
+        y = Conv<strides = [{2**28}]>(padded, w)
+    }}""")
+    x = floats(1, 1, 4)
+    if backend.name == "cuda":
+        with pytest.raises(errors.NotImplemented, match=r"limit of 2\^31"):
+            backend.session(model).run(None, {"x": x})
+    else:
+        expected = np.zeros((1, 2, 17), np.float32)
+        expected[0, :, 0] = x[..., :3].sum() * np.float32([1, 2])
+        assert_runs(backend.session(model), {"x": x}, expected)

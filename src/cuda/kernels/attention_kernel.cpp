@@ -56,7 +56,8 @@ struct HeadSizes {
 
   /// With fewer keys at a time until two blocks fit a multiprocessor, or failing that, one.
   std::optional<Layout> fitted(Layout layout, const GpuInfo& gpu) const {
-    while (layout.keys > 16 && shared_bytes(layout) > gpu.shared_per_multiprocessor / 2 - 1024) {
+    while (layout.keys > 16 &&
+           shared_bytes(layout) > gpu.shared_per_multiprocessor / 2 - kReservedBytes) {
       layout.keys /= 2;
     }
     if (value <= 64) layout.resident = std::max(1, 512 / layout.threads());
@@ -73,7 +74,8 @@ struct HeadSizes {
     for (layout.resident = static_cast<int>(65536 / (round_up(registers, 8) * layout.threads()));
          layout.resident > 0; --layout.resident) {
       for (layout.stages = 4; layout.stages >= 2; --layout.stages) {
-        if (shared_bytes(layout) + 1024 <= gpu.shared_per_multiprocessor / layout.resident) {
+        if (shared_bytes(layout) + kReservedBytes <=
+            gpu.shared_per_multiprocessor / layout.resident) {
           return layout;
         }
       }

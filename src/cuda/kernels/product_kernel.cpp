@@ -189,6 +189,9 @@ static constexpr bool kTransposed = {};
     problem.arrivals = reinterpret_cast<unsigned*>(bindings.arrivals);  // NOLINT(*-no-int-to-ptr)
     for (size_t a = 0; a < product_.axes.size(); ++a) {
       const Product::Axis& axis = product_.axes[a];
+      // Kernels count positions in 32 bits, those in the padding too.
+      checked_int(std::max<int64_t>(bindings(axis.first), 0) +
+                  (bindings(axis.positions) - 1) * axis.stride + (axis.taps - 1) * axis.dilation);
       problem.axes[a] = {divisor(bindings(axis.positions)),
                          small_divisor(axis.taps),
                          checked_int(axis.stride),

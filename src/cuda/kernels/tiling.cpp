@@ -36,8 +36,6 @@ constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true}, Tile{64, 64, 128, 3, 
 constexpr std::array kPlainTiles{Tile{64, 16, 256, 2, true}, Tile{64, 64, 256, 1, true},
                                  Tile{128, 64, 256, 1, false}};
 
-/// What the system keeps of a multiprocessor's shared memory for each block.
-constexpr int kReservedBytes = 1024;
 /// The largest tile that is split through global memory.
 constexpr int kSplitTileRows = 64;
 
