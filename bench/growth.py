@@ -1,10 +1,12 @@
 """How the time and memory of a load grow with the graph. Prints a Markdown table.
 
 Each measurement is a fresh process that loads a model on one CPU thread and runs it once, since the
-first request compiles the later segments. Time is CPU time, the least of the repeats.
+first request compiles the later segments. Time is CPU time. A shared machine's speed drifts, so a
+round times the large graph between ten loads of the small one, which together last as long. The
+table shows the round with the median ratio, and the range of all.
 
-A graph that outgrows the processor's caches takes longer for each node. --instructions counts the
-work instead, with Valgrind, so the figure depends on neither the caches nor the machine's load.
+--instructions counts the work instead, with Valgrind, so the figure depends on neither the
+processor's caches nor the machine's load.
 """
 
 import argparse
@@ -136,31 +138,48 @@ def count_instructions(path: Path) -> int:
     return int(re.findall(r"^summary: (\d+)", counts.read_text(), re.M)[0])
 
 
+def compare_instructions(small: Path, large: Path) -> list[str]:
+    counts = [count_instructions(path) / 1e9 for path in (small, large)]
+    return [*(f"{count:.2f} billion" for count in counts), f"{counts[1] / counts[0]:.1f} times"]
+
+
+def compare_loads(small: Path, large: Path, rounds: int) -> list[str]:
+    results = []
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as processes:
+        for _ in range(rounds):
+            loads = processes.map(measure, [*[small] * 5, large, *[small] * 5], 1)
+            of_large = np.array(loads.pop(5))
+            of_small = np.mean(loads, axis=0)
+            results.append((*(of_large / of_small), of_small, of_large))
+    results.sort(key=lambda result: result[0])
+    slower, larger, *sizes = results[rounds // 2]
+    return [
+        *(f"{seconds:.2f} s, {megabytes:.0f} MB" for seconds, megabytes in sizes),
+        f"{slower:.1f} times ({results[0][0]:.1f} to {results[-1][0]:.1f})",
+        f"{larger:.1f} times",
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=list(KINDS), help=", ".join(KINDS))
     parser.add_argument("--nodes", type=int, default=10_000, help="of the smaller graph")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5, help="how many rounds")
     parser.add_argument("--instructions", action="store_true", help="count them, and time nothing")
     arguments = parser.parse_args()
     sizes = [arguments.nodes, 10 * arguments.nodes]
     ratios = ["Instructions"] if arguments.instructions else ["Time", "Memory"]
     headings = ["Graph", *(f"{nodes:,} nodes" for nodes in sizes), *ratios]
     print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
-    processes = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
-    with tempfile.TemporaryDirectory() as folder, processes:
-        path = Path(folder, "model.onnx")
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = Path(folder, "small.onnx"), Path(folder, "large.onnx")
         for kind in arguments.kinds:
-            results: list[tuple[float, ...]] = []
-            for nodes in sizes:
-                write_model(kind, nodes, path)
-                if arguments.instructions:
-                    results.append((count_instructions(path) / 1e9,))
-                else:
-                    results.append(min(processes.map(measure, [path] * arguments.repeats, 1)))
-            form = "{:.2f} billion" if arguments.instructions else "{:.2f} s, {:.0f} MB"
-            cells = [form.format(*result) for result in results]
-            cells += [f"{large / small:.1f} times" for small, large in zip(*results, strict=True)]
+            write_model(kind, sizes[0], small)
+            write_model(kind, sizes[1], large)
+            if arguments.instructions:
+                cells = compare_instructions(small, large)
+            else:
+                cells = compare_loads(small, large, arguments.repeats)
             print("|", " | ".join([kind, *cells]), "|", flush=True)
 
 

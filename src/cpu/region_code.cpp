@@ -210,7 +210,9 @@ RegionCode::Pass pass_for(std::span<const TileOp> ops, bool folds_are_known,
 std::vector<TileOp> without_dead(std::vector<TileOp> ops) {
   std::vector<TileOp> live;
   std::vector<int> renumbered(ops.size());
-  for (const int i : pass_for(ops, false, [&](int op) { return writes(ops[op]); })) {
+  const auto needed = pass_for(ops, false, [&](int op) { return writes(ops[op]); });
+  live.reserve(needed.size());
+  for (const int i : needed) {
     renumbered[i] = static_cast<int>(live.size());
     live.push_back(std::move(ops[i]));
     for (int& operand : live.back().operands) operand = renumbered[operand];

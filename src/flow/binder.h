@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/arena_table.h"
+#include "base/arena.h"
 #include "flow/sites.h"
 #include "ir/graph.h"
 

@@ -89,6 +89,7 @@ class Planner {
   }
 
   void fill(Block& block, const onnx::Graph& graph, std::span<const Slot> outputs) {
+    block.code.reserve(graph.nodes.size());
     emit(block, graph);
     block.outputs = materialize(block, outputs);
     find_lives(block);

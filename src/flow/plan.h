@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
+#include "base/arena.h"
 #include "flow/held.h"
 #include "onnx/model.h"
 
@@ -69,7 +69,7 @@ struct Block {
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   /// Of the values that it defines.
-  std::unordered_map<Slot, Life> lives;
+  ArenaMap<Slot, Life> lives;
   /// The segments compiled so far.
   std::unique_ptr<Sites> sites;
 };
@@ -79,10 +79,10 @@ struct Plan {
   static constexpr int kScratchSlots = 16;
 
   Block main;
-  std::unordered_map<Slot, Held> constants;
+  ArenaMap<Slot, Held> constants;
   /// The nodes that depend on constants alone, by output. They are in no block: each segment that
   /// needs one lowers it, so a weight stays a constant wherever it is used.
-  std::unordered_map<Slot, const onnx::Node*> deferred;
+  ArenaMap<Slot, const onnx::Node*> deferred;
   /// By the model's slots: whether the outputs depend on it.
   std::vector<bool> needed;
   Slot first_scratch = 0;

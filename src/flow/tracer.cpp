@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "base/arena_table.h"
+#include "base/arena.h"
 #include "flow/importer.h"
 #include "flow/string_table.h"
 #include "ir/subgraph.h"

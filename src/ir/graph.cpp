@@ -41,15 +41,13 @@ Graph::~Graph() {
   for (const Value value : values_) std::destroy_at(value.node_);
 }
 
-size_t Graph::TypeHash::operator()(const Type& type) const {
-  Hash hash(static_cast<size_t>(type.dtype));
-  for (const Dim& dim : type.shape) hash.add(dim.hash());
-  return hash.get();
-}
-
 const Type* Graph::share(Type type, std::span<const Value> operands) {
   if (!operands.empty() && operands[0].type() == type) return &operands[0].type();
-  return &*types_.insert(std::move(type)).first;
+  Hash hash(static_cast<size_t>(type.dtype));
+  for (const Dim& dim : type.shape) hash.add(dim.hash());
+  const Type*& recent = recent_types_[(hash.get() >> 32) % recent_types_.size()];
+  if (recent == nullptr || *recent != type) recent = &types_.emplace_front(std::move(type));
+  return recent;
 }
 
 Value Graph::add(Op op, std::span<const Value> operands) {
@@ -95,6 +93,7 @@ bool Graph::rewrite(const Rule& rule) {
     }
   }
   if (changed) {
+    ++revision_;
     for (Value& output : outputs_) output = replacements[output.id()];
     trace_successions(*this, replacements, successions_);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <forward_list>
 #include <functional>
 #include <initializer_list>
 #include <memory>
@@ -7,9 +9,9 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
+#include "base/arena.h"
 #include "ir/assumptions.h"
 #include "ir/ops.h"
 
@@ -126,20 +128,20 @@ class Graph {
   bool rewrite(const Rule& rule);
   /// Drops what no output needs, except inputs, and numbers the rest again.
   void prune();
+  /// How many rewrites have replaced something.
+  int revision() const { return revision_; }
   /// Of all rewrites so far, in order.
   const std::vector<Succession>& successions() const { return successions_; }
 
  private:
-  struct TypeHash {
-    size_t operator()(const Type& type) const;
-  };
-
   const Type* share(Type type, std::span<const Value> operands);
 
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_set<Type, TypeHash> types_{&arena_};
+  HostArena arena_;
+  std::pmr::forward_list<Type> types_{&arena_};
+  std::array<const Type*, 128> recent_types_{};  ///< By hash.
   std::vector<Value> values_;
   size_t count_when_pruned_ = 0;
+  int revision_ = 0;
   std::vector<Value> inputs_;
   std::vector<Value> outputs_;
   Assumptions assumptions_;

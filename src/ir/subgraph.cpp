@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <queue>
 
-#include "base/arena_table.h"
+#include "base/arena.h"
 #include "base/overloaded.h"
 #include "ir/polynomial.h"
 

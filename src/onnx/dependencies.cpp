@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/arena_table.h"
+#include "base/arena.h"
 
 namespace subito::onnx {
 namespace {

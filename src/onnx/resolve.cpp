@@ -82,7 +82,8 @@ class Resolver {
 
   Graph resolve_graph(const GraphProto& proto, const Scope& outer, int depth) {
     Scope scope{&outer, outer.opsets, outer.arguments, outer.prefix};
-    scope.slots.reserve(proto.initializers.size() + proto.inputs.size() + proto.nodes.size());
+    // Sparse, since each collision in a large table is a cache miss.
+    scope.slots.reserve(4 * (proto.initializers.size() + proto.inputs.size() + proto.nodes.size()));
     for (const auto& [name, tensor] : proto.initializers) {
       // As in other runtimes, the last of several initializers with one name counts.
       model_.constants[scope.slots.contains(name) ? scope.slots[name] : define(scope, name)] =

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "base/arena_table.h"
+#include "base/arena.h"
 #include "onnx/proto.h"
 
 namespace subito::onnx {

@@ -2,7 +2,7 @@
 #include <string_view>
 #include <utility>
 
-#include "base/arena_table.h"
+#include "base/arena.h"
 #include "base/hash.h"
 #include "base/overloaded.h"
 #include "passes/passes.h"

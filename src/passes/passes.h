@@ -13,7 +13,8 @@ using ir::Value;  // Hides the public `subito::Value`.
 void merge_common_subexpressions(ir::Graph& graph);
 
 /// Applies the local rules below, and merges common subexpressions, until little is left to gain.
-void simplify(ir::Graph& graph);
+/// Returns whether nothing is.
+bool simplify(ir::Graph& graph);
 /// Shortens chains of views, reshapes and gathers.
 std::optional<Value> simplify_movement(Value value);
 /// Arithmetic and comparisons on sizes and iotas become an `Index` or a constant.

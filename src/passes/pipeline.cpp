@@ -31,6 +31,10 @@ std::vector<Pass> passes_for(const Settings& settings) {
   const bool all = settings.level >= Optimization::All;
   const bool folds = basic && settings.evaluate;
   const DType narrow = settings.precision == Precision::Fp16 ? DType::Float16 : DType::BFloat16;
+  const auto simplify = [simplified = std::make_shared<std::optional<int>>()](ir::Graph& graph) {
+    if (*simplified == graph.revision()) return;
+    if (passes::simplify(graph)) *simplified = graph.revision();
+  };
   return {
       {basic, simplify},
       {folds, [&](ir::Graph& graph) { fold_constants(graph, settings.evaluate, kSmallConstant); }},

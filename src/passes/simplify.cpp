@@ -16,13 +16,14 @@ std::optional<Value> apply_first_rule(Value value) {
 
 }  // namespace
 
-void simplify(Graph& graph) {
+bool simplify(Graph& graph) {
   // A round sees its own results as operands, so only rules that feed themselves need another.
   constexpr int kMostRounds = 6;
   for (int round = 0; round < kMostRounds; ++round) {
     merge_common_subexpressions(graph);
-    if (!graph.rewrite(apply_first_rule)) return;
+    if (!graph.rewrite(apply_first_rule)) return true;
   }
+  return false;
 }
 
 }  // namespace subito::passes

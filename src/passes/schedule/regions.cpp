@@ -74,6 +74,7 @@ void drop_dead_code(Region& region) {
   const std::vector<bool> live = live_instructions(region);
   std::vector<int> positions(live.size());
   std::vector<Instruction> code;
+  code.reserve(std::count(live.begin(), live.end(), true));
   bool folds = false;
   for (size_t i = 0; i < live.size(); ++i) {
     if (!live[i]) continue;

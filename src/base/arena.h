@@ -1,5 +1,6 @@
-// Tables that grow with a graph and never shrink. Entries that each come from the heap end up all
-// over it, and once freed they scatter what is allocated next. These lie together and go at once.
+// Memory for what grows with a graph and never shrinks. Entries that each come from the heap end up
+// all over it, and once freed they scatter what is allocated next. These lie together and go at
+// once.
 #pragma once
 
 #include <functional>
@@ -9,9 +10,15 @@
 
 namespace subito {
 
+/// Its large blocks are in huge pages.
+class HostArena : public std::pmr::monotonic_buffer_resource {
+ public:
+  HostArena();
+};
+
 /// A base class, so that it is built before the table and outlives it.
 struct TableArena {
-  std::pmr::monotonic_buffer_resource arena;
+  HostArena arena;
 };
 
 template <class Table>
