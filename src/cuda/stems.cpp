@@ -63,9 +63,15 @@ Value fold_all_taps(const ir::Conv& conv, Value x, Value weights) {
       folded, {move_axis(reshape(view(x, windows), rows), -1, 1), reshape(weights, matrix)});
 }
 
-bool is_apart(const ir::WindowAxis& axis) {
-  return axis.taps <= axis.stride && axis.dilation == 1 && axis.pad_before == 0 &&
-         axis.pad_after == 0;
+bool lie_apart(const ir::Conv& conv, Value x) {
+  for (int a = 0; a < std::ssize(conv.window); ++a) {
+    const ir::WindowAxis& axis = conv.window[a];
+    if (axis.taps > axis.stride || axis.dilation != 1 || axis.pad_before != 0 ||
+        !provably_at_most((axis.output - 1) * axis.stride + axis.taps, x.dim(2 + a))) {
+      return false;
+    }
+  }
+  return true;
 }
 
 std::optional<Value> fold_taps(Value value) {
@@ -80,7 +86,9 @@ std::optional<Value> fold_taps(Value value) {
       channels > per_load) {
     return std::nullopt;
   }
-  if (std::ranges::all_of(conv->window, is_apart)) return fold_all_taps(*conv, x, weights);
+  if (lie_apart(*conv, x)) return fold_all_taps(*conv, x, weights);
+  // The gaps between windows are copied too.
+  if (last.stride > 4 * last.taps) return std::nullopt;
   // Each window must start on a whole load.
   const int64_t padded = round_up(channels, per_load / std::gcd(per_load, last.stride));
   const Dim length = (last.output - 1) * last.stride + round_up(last.taps, last.stride);

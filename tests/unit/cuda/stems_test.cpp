@@ -70,10 +70,20 @@ TEST(Stems, WindowsThatLieApartLoseAllTheirTaps) {
   EXPECT_EQ(taps_left({.axis = {.taps = 4, .stride = 4, .pad_after = 1}}, 1), 4);
 }
 
+TEST(Stems, WindowsThatLieApartSeeAPadThatWasAbsorbed) {
+  const auto build = [](Net& net) {
+    const Value x = pad(net.input({2, 3, net.symbol(10)}), {0, 0, 0}, {0, 0, 3});
+    const Conv conv{{{.taps = 4, .stride = 4, .output = floor_div(x.dim(2), 4)}}};
+    return Values{net.graph.add(conv, {x, net.weights({1, 4, 3, 4})})};
+  };
+  EXPECT_EQ(check(build, {.adapt = cuda::fold_taps_into_channels}).count("conv"), 1);
+}
+
 TEST(Stems, OtherConvolutionsAreLeftAlone) {
   EXPECT_EQ(taps_left({.channels = 16}), 3);
   EXPECT_EQ(taps_left({.channels = 4, .groups = 2}), 3);
   EXPECT_EQ(taps_left({.axis = {.taps = 3, .dilation = 2}}), 3);
+  EXPECT_EQ(taps_left({.axis = {.taps = 2, .stride = 9, .pad_before = 1}}), 2);
   EXPECT_EQ(taps_left({.transposed = true}), 3);
 }
 
