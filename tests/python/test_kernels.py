@@ -5,72 +5,18 @@ right to the last bit that the result's type keeps.
 """
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import TensorProto
-from onnx.helper import make_node, make_tensor_value_info
+from onnx.helper import make_node
 
+from kernel_checks import (
+    check,
+    every_arithmetic,
+    feeds_for,
+    integers,
+    normal,
+    sixteenths,
+)
 from models import make_model
-
-ARITHMETIC = {
-    "float32": ({"precision": "fp32", "use_tf32": False}, 2e-5),
-    "tf32": ({"precision": "fp32", "use_tf32": True}, 1e-3),
-    "fp16": ({"precision": "fp16"}, 1.5e-3),
-    "bf16": ({"precision": "bf16"}, 1.2e-2),
-}
-every_arithmetic = pytest.mark.parametrize("arithmetic", ARITHMETIC)
-
-
-def integers(shape, seed=0):
-    return np.random.default_rng(seed).integers(-2, 3, shape).astype(np.float32)
-
-
-def normal(shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
-
-
-def sixteenths(shape, seed=0):
-    return np.round(16 * normal(shape, seed)) / 16
-
-
-def model_of(nodes, inputs, weights=None, opset=21):
-    declared = [
-        make_tensor_value_info(name, TensorProto.FLOAT, dims) for name, dims in inputs.items()
-    ]
-    return make_model(
-        nodes,
-        declared,
-        [make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        weights or {},
-        opset,
-    )
-
-
-def feeds_for(inputs, sizes, draw):
-    return {
-        name: draw([sizes.get(axis, axis) for axis in dims], seed)
-        for seed, (name, dims) in enumerate(inputs.items(), 7)
-    }
-
-
-def check(
-    backend, arithmetic, nodes, inputs, weights, requests, draw=integers, opset=21, tune=False
-):
-    options, limit = ARITHMETIC[arithmetic]
-    model = model_of(nodes, inputs, weights, opset)
-    session = backend.session(model, **options)
-    peer = onnxruntime.InferenceSession(model.SerializeToString())
-    for sizes in requests:
-        feeds = feeds_for(inputs, sizes, draw)
-        if tune:
-            session.tune(feeds)
-        (expected,) = peer.run(None, feeds)
-        (actual,) = session.run(None, feeds)
-        assert actual.shape == expected.shape
-        np.testing.assert_allclose(
-            actual, expected, rtol=0, atol=limit * np.abs(expected).max(), err_msg=str(sizes)
-        )
-    return session
 
 
 def with_epilogue(anchor, channels, rank):
@@ -293,7 +239,7 @@ def test_candidates_for_many_tiles_are_right(
     ("op", "x", "weights", "attributes"),
     [
         ("Conv", [64, 99, 103], [64, 64, 3, 3], {"pads": [1, 1, 1, 1]}),
-        ("Conv", [200, 70, 61], [136, 200, 2, 3], {"pads": [0, 2, 1, 0], "dilations": [3, 1]}),
+        ("Conv", [200, 65, 61], [120, 200, 2, 3], {"pads": [0, 2, 1, 0], "dilations": [3, 1]}),
         ("Conv", [24, 120, 111], [3, 24, 5, 5], {"pads": [2, 2, 2, 2]}),
         ("Conv", [3, 201, 230], [32, 3, 7, 7], {"pads": [3, 3, 3, 3], "strides": [2, 2]}),
         ("Conv", [32, 20001], [32, 32, 11], {"pads": [25, 25], "dilations": [5]}),
@@ -312,6 +258,21 @@ def test_candidates_that_share_loads_between_taps_are_right(
     timed = capfd.readouterr().err
     assert " patches" in timed or " teams " not in timed  # Only Hopper has either.
     assert session.counters()["candidates_rejected"] == 0
+
+
+@pytest.mark.parametrize("arithmetic", ["tf32", "fp16"])
+@pytest.mark.parametrize(("weights", "open_axes"), [([64, 64, 3, 3], "hw"), ([32, 32, 7], "w")])
+def test_one_session_serves_a_convolution_from_no_input_to_a_large_one(
+    cuda, arithmetic, weights, open_axes
+):
+    anchor = make_node("Conv", ["x", "w"], ["t"], pads=[4] * 2 * len(open_axes))
+    nodes, bias = with_epilogue(anchor, weights[0], len(weights))
+    sides = [1, 2, 9, 30, 67, 101, 190, 333]
+    requests = [{"h": side, "w": side + 3 if "h" in open_axes else side**2} for side in sides]
+    inputs, constants = {"x": [2, weights[1], *open_axes]}, {"w": integers(weights), "bias": bias}
+    session = check(cuda, arithmetic, nodes, inputs, constants, requests)
+    (y,) = session.run(None, feeds_for(inputs, {"h": 0, "w": 0}, integers))
+    assert y.size > 0 and (y == np.where(bias < 0, bias / 2, bias)).all()
 
 
 def test_a_deterministic_scatter_adds_in_order(cuda):

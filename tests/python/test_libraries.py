@@ -9,15 +9,8 @@ import pytest
 from onnx.helper import make_node
 
 import subito
-from test_kernels import (
-    ARITHMETIC,
-    CONVOLUTIONS,
-    SIZES,
-    TRANSPOSED,
-    integers,
-    model_of,
-    normal,
-)
+from kernel_checks import ARITHMETIC, integers, model_of, normal
+from test_kernels import CONVOLUTIONS, SIZES, TRANSPOSED
 
 
 def open_session(cuda, model, family, arithmetic, **options):

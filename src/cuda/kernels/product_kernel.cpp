@@ -1,5 +1,6 @@
 // The kernels of device/gemm*.cuh.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/checked.h"
@@ -21,7 +22,9 @@ class ProductKernel : public Kernel {
         b_is_constant_(planner.is_constant(product_.b.buffer)) {
     spec.quick = product_.engine != Engine::Plain;
     epilogue_ = write_epilogue(spec, width);
-    choose_generic_variants(planner.examples());
+    const bool may_be_empty = std::ranges::any_of(
+        product_.axes, [](const Product::Axis& axis) { return !axis.size.is_constant(); });
+    generic_ = tiling_.cover(likely_sizes(planner.examples()), may_be_empty);
     if (tiling_.partial_elements() > 0) {
       partials_ = planner.add_scratch(register_type(product_.dtype), tiling_.partial_elements());
       step.operands.push_back({*partials_});
@@ -144,24 +147,31 @@ static constexpr bool kTransposed = {};
     return at;
   }
 
-  /// Those that the model would pick somewhere between the smallest size and one that fills any
-  /// GPU.
-  void choose_generic_variants(Symbols examples) {
-    std::vector<int> allowed;
-    for (int variant = 0; variant < std::ssize(tiling_.tiles()); ++variant) {
-      if (tiling_.tiles()[variant].generic) allowed.push_back(variant);
-    }
+  /// From the smallest, in steps of a half, to one that fills any GPU.
+  std::vector<ProductSize> likely_sizes(Symbols examples) const {
+    constexpr double kManyResults = 1 << 24;
+    constexpr int64_t kManyRows = 1 << 19;
     ProductSize at = size(examples);
-    const bool fixed = product_.m.is_constant() && product_.batch[0].is_constant() &&
-                       product_.batch[1].is_constant();
+    if (product_.m.is_constant() && product_.batch[0].is_constant() &&
+        product_.batch[1].is_constant()) {
+      return {at};
+    }
+    const bool is_image_fixed = std::ranges::all_of(
+        product_.axes, [](const Product::Axis& axis) { return axis.positions.is_constant(); });
     const std::vector<int64_t> ones(examples.size(), 1);
-    if (!fixed) at.m = std::max<int64_t>(product_.m.evaluate(ones), 1);
-    constexpr int64_t kManyRows = 1 << 18;
-    do {
-      const int variant = tiling_.best(at, allowed).variant;
-      if (std::ranges::find(generic_, variant) == generic_.end()) generic_.push_back(variant);
-      at.m *= 4;
-    } while (!fixed && at.m <= kManyRows);
+    const int64_t unit = std::max<int64_t>(product_.m.evaluate(ones), 1);
+    const double columns = static_cast<double>(at.n) * static_cast<double>(at.batch);
+    std::vector<ProductSize> sizes;
+    for (int64_t count = 1;; count += (count + 1) / 2) {
+      at.m = unit * count;
+      if (!is_image_fixed) {
+        at.height = product_.axes.size() > 1 ? std::lround(std::sqrt(at.m)) : 1;
+        at.width = ceil_div(at.m, at.height);
+        at.m = at.height * at.width;
+      }
+      sizes.push_back(at);
+      if (at.m > kManyRows || static_cast<double>(at.m) * columns > kManyResults) return sizes;
+    }
   }
 
   GemmProblem describe_operands(const Bindings& bindings) const {

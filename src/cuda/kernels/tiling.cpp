@@ -1,6 +1,7 @@
 #include "cuda/kernels/tiling.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "base/checked.h"
@@ -17,19 +18,18 @@ constexpr std::array kWgmmaTiles{
     Tile{128, 256, 256, 1, false}, Tile{256, 32, 256, 2, false}, Tile{256, 64, 256, 2, false},
     Tile{256, 128, 256, 1, false}};
 constexpr std::array kStreamingTiles{
-    Tile{128, 32, 128, 1, false, 3},  Tile{128, 64, 128, 1, false, 3},
+    Tile{128, 32, 128, 1, true, 3},   Tile{128, 64, 128, 1, true, 3},
     Tile{64, 96, 128, 1, false, 3},   Tile{64, 128, 128, 1, false, 3},
     Tile{256, 64, 128, 1, false, 2},  Tile{128, 96, 128, 1, false, 2},
-    Tile{128, 128, 128, 1, false, 2}, Tile{128, 160, 128, 1, false, 2},
-    Tile{128, 192, 256, 1, false, 1}, Tile{128, 256, 256, 1, false, 1},
+    Tile{128, 128, 128, 1, true, 2},  Tile{128, 160, 128, 1, false, 2},
+    Tile{128, 192, 256, 1, true, 1},  Tile{128, 256, 256, 1, false, 1},
     Tile{256, 128, 256, 1, false, 1}, Tile{192, 192, 384, 1, false, 1}};
-constexpr std::array kPatchTiles{
-    Tile{256, 8, 128, 1, false, 3},   Tile{256, 16, 128, 1, false, 3},
-    Tile{64, 128, 128, 1, false, 3},  Tile{128, 32, 128, 1, false, 3},
-    Tile{256, 32, 128, 1, false, 3},  Tile{128, 64, 128, 1, false, 3},
-    Tile{256, 64, 128, 1, false, 2},  Tile{128, 96, 128, 1, false, 2},
-    Tile{128, 128, 128, 1, false, 2}, Tile{128, 32, 256, 1, false, 1},
-    Tile{128, 64, 256, 1, false, 1},  Tile{128, 128, 256, 1, false, 1}};
+constexpr std::array kPatchTiles{Tile{256, 8, 128, 1, false, 3},  Tile{256, 16, 128, 1, true, 3},
+                                 Tile{64, 128, 128, 1, false, 3}, Tile{128, 32, 128, 1, true, 3},
+                                 Tile{256, 32, 128, 1, false, 3}, Tile{128, 64, 128, 1, true, 3},
+                                 Tile{256, 64, 128, 1, false, 2}, Tile{128, 96, 128, 1, false, 2},
+                                 Tile{128, 128, 128, 1, true, 2}, Tile{128, 32, 256, 1, false, 1},
+                                 Tile{128, 64, 256, 1, false, 1}, Tile{128, 128, 256, 1, false, 1}};
 constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true}, Tile{64, 64, 128, 3, true},
                                Tile{128, 32, 128, 2, false}, Tile{128, 64, 128, 2, true},
                                Tile{128, 128, 256, 1, true}};
@@ -39,12 +39,15 @@ constexpr std::array kPlainTiles{Tile{64, 16, 256, 2, true}, Tile{64, 64, 256, 1
 /// The largest tile that is split through global memory.
 constexpr int kSplitTileRows = 64;
 
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
 int stage_bytes(const Tile& tile) { return (tile.rows + tile.columns) * kStageBytes; }
 
 }  // namespace
 
 Tiling::Tiling(const Product& product, const GpuInfo& gpu)
     : engine_(product.engine),
+      has_weights_(product.can_stream),
       sum_bytes_(static_cast<int>(element_size(register_type(product.dtype)))),
       multiprocessors_(gpu.multiprocessors),
       shared_per_block_(gpu.shared_per_block),
@@ -89,39 +92,23 @@ Tiling::Stream Tiling::stream(const Tile& tile, const ProductSize& size) const {
 }
 
 /// Those of the busiest multiprocessor.
-int64_t Tiling::streaming_cycles(const Tile& tile, const ProductSize& size) const {
-  const int64_t area = int64_t{tile.rows} * tile.columns;
-  const int64_t turns = ceil_div(tile_count(tile, size), multiprocessors_);
+double Tiling::streaming_cycles(const Tile& tile, const ProductSize& size) const {
+  // For 32 bytes of k. A narrow wgmma takes the time in which it reads its operands.
+  const double step = tile.rows * std::max(0.45 * tile.columns, 13 + 0.25 * tile.columns) / 64;
+  double products = 600;
   if (const auto& patches = tile.patches) {
-    // A narrow wgmma takes the time in which it reads its operands.
-    const int64_t step = tile.rows / 64 * std::max(tile.columns / 2, 16 + tile.columns / 4);
-    const int64_t products = std::max(patches->steps * step, patches->loaded_bytes / 40);
-    const int64_t epilogue = 32 * area / tile.threads;
-    return products + epilogue +
-           (turns - 1) * std::max(products, (products + epilogue) / tile.teams);
+    products += std::max(static_cast<double>(patches->steps) * step,
+                         static_cast<double>(patches->loaded_bytes) / 44);
+  } else {
+    const int loads = stream(tile, size).b_stays ? tile.rows * kStageBytes : stage_bytes(tile);
+    products += static_cast<double>(size.k_tiles) * std::max(4 * step, loads / 57.0);
   }
-  const int64_t loads = stream(tile, size).b_stays ? tile.rows * kStageBytes : stage_bytes(tile);
-  return turns * (size.k_tiles * std::max(area / 32, loads / 48) + area / 8 / tile.teams);
-}
-
-/// Streaming pays once a multiprocessor has several tiles, or with patches, about one.
-std::vector<Choice> Tiling::promising_streams(const ProductSize& size, bool patches) const {
-  const size_t most = patches ? 4 : 5;
-  std::vector<std::pair<int64_t, int>> ranked;
-  for (int variant = 0; variant < std::ssize(tiles_); ++variant) {
-    const Tile& tile = tiles_[variant];
-    if (tile.teams == 0 || tile.patches.has_value() != patches || size.k_tiles == 0) continue;
-    const int64_t quarters = patches ? (tile.teams > 1 ? 4 : 2) : 3 * std::min(tile.teams, 2);
-    if (4 * tile_count(tile, size) >= quarters * multiprocessors_) {
-      ranked.emplace_back(streaming_cycles(tile, size), variant);
-    }
-  }
-  std::ranges::sort(ranked);
-  std::vector<Choice> choices;
-  for (const auto& [cycles, variant] : ranked) {
-    if (choices.size() < most && 2 * cycles <= 3 * ranked[0].first) choices.push_back({variant});
-  }
-  return choices;
+  const double epilogue = 3.5 * tile.rows * tile.columns / std::sqrt(tile.threads);
+  // A team's epilogue runs beside the others' products, and slows them.
+  const double turn =
+      std::max(products + 0.8 * epilogue / tile.teams, (products + epilogue) / tile.teams);
+  const auto turns = static_cast<double>(ceil_div(tile_count(tile, size), multiprocessors_));
+  return 3100 + products + epilogue + (turns - 1) * turn;
 }
 
 int64_t Tiling::tiles_m(const Tile& tile, const ProductSize& size) {
@@ -165,7 +152,6 @@ template <class Visit>
 void Tiling::for_each_split(int variant, const ProductSize& size, Visit visit) const {
   const Tile& tile = tiles_[variant];
   const int64_t blocks = tile_count(tile, size);
-  if (tile.teams > 0) return;
   visit(1, size.k_tiles);
   if (engine_ != Engine::Wgmma && (tile.rows > kSplitTileRows || blocks > kArrivalCounters)) return;
   for (const int splits : {2, 3, 4, 6, kMostSplits}) {
@@ -175,57 +161,122 @@ void Tiling::for_each_split(int variant, const ProductSize& size, Visit visit) c
   }
 }
 
-// The numbers for wgmma are a least-squares fit to 12,000 timings of the benchmark's layers on an
-// H100. The other engines differ in their rate of arithmetic and in the cost of a split.
+// The numbers for wgmma, here and in `streaming_cycles`, are a least-squares fit to timings on an
+// H100 of the layers in bench/, as SUBITO_DUMP=tuning prints them. The other engines differ in
+// their rate of arithmetic and in the cost of a split.
 double Tiling::estimated_cycles(const Choice& choice, const ProductSize& size) const {
   const Tile& tile = tiles_[choice.variant];
   const bool hopper = engine_ == Engine::Wgmma;
   const double area = tile.rows * tile.columns;
   const auto k_tiles = static_cast<double>(ceil_div(size.k_tiles, choice.splits));
   // Larger clusters do not divide the groups that multiprocessors come in.
-  const int usable = hopper && choice.splits > 2 ? multiprocessors_ * 10 / 11 : multiprocessors_;
-  const int64_t in_turn = ceil_div(tile_count(tile, size) * choice.splits, usable);
+  constexpr std::array<int, kMostSplits + 1> kUsablePercent{0, 100, 100, 89, 91, 0, 82, 0, 91};
+  const int usable =
+      std::max(multiprocessors_ * (hopper ? kUsablePercent[choice.splits] : 100) / 100, 1);
+  const int64_t blocks = std::max<int64_t>(tile_count(tile, size) * choice.splits, 1);
+  const int64_t in_turn = ceil_div(blocks, usable);
   const int resident =
       std::clamp(shared_per_multiprocessor_ / (shared_bytes(tile, choice.stages) + kReservedBytes),
                  1, tile.resident);
   const auto waves = static_cast<double>(ceil_div(in_turn, resident));
 
   double results_per_cycle = engine_ == Engine::Mma ? 18 : 4;
-  if (hopper) results_per_cycle = 37;
-  const double stage = std::max(area / results_per_cycle, stage_bytes(tile) / 67.0);
+  if (hopper) results_per_cycle = 33;
+  // Loads are slower the more multiprocessors draw on the L2 cache.
+  const double crowd =
+      static_cast<double>(blocks) / static_cast<double>(in_turn) / multiprocessors_;
+  const double bytes_per_cycle = hopper ? 57 / std::max(crowd, 0.75) : 67;
+  const double stage = std::max(area / results_per_cycle, stage_bytes(tile) / bytes_per_cycle);
   double epilogue = area / choice.splits / 3;
-  double wait = 2700;
+  double wait = hopper ? 3300 : 2700;
   if (choice.splits > 1) {
-    epilogue += hopper ? area / 8 : area * choice.splits / 6;
-    wait += (hopper ? 1700 : 3000) + 70 * choice.splits;
+    epilogue += hopper ? area * (10 + choice.splits) / 80 : area * choice.splits / 6;
+    wait += (hopper ? 2000 : 3000) + 70 * choice.splits;
   }
   // A multiprocessor's blocks share its arithmetic and its loads, and hide each other's waits.
   const double alone = wait + epilogue + k_tiles * std::max(stage, 70 + 510.0 / choice.stages);
   const double busy = static_cast<double>(in_turn) * (k_tiles * stage + epilogue);
-  return std::max(waves * alone, busy + wait * (1 + 0.7 * (waves - 1) / resident));
+  return std::max(waves * alone, busy + wait * (1 + 0.6 * (waves - 1) / resident));
+}
+
+/// A kernel that fills the multiprocessors keeps the next from fetching its weights early. They are
+/// likely as large as this one's, and in a whole model they come from memory.
+double Tiling::crowding_cycles(const ProductSize& size) const {
+  const double bytes =
+      static_cast<double>(size.n) * static_cast<double>(size.k_tiles) * kStageBytes;
+  return has_weights_ ? std::min(bytes / 1500, 2000.0) : 0;
+}
+
+std::pair<double, Choice> Tiling::best_of(int variant, const ProductSize& size) const {
+  const Tile& tile = tiles_[variant];
+  std::pair<double, Choice> best{kNever, {variant}};
+  if (tile.teams > 0) {
+    if (size.k_tiles > 0) best.first = streaming_cycles(tile, size) + crowding_cycles(size);
+    return best;
+  }
+  for_each_split(variant, size, [&](int splits, int64_t k_tiles) {
+    // Even a block that is alone leaves room for the next kernel's, which can then start early.
+    const int64_t in_turn = ceil_div(tile_count(tile, size) * splits, multiprocessors_);
+    const int64_t resident = std::min<int64_t>(std::max<int64_t>(in_turn, 2), tile.resident);
+    const Choice choice{variant, splits, stages_for(tile, k_tiles, resident)};
+    const double cycles =
+        estimated_cycles(choice, size) + (in_turn > 1 ? crowding_cycles(size) : 0);
+    if (cycles < best.first) best = {cycles, choice};
+  });
+  return best;
 }
 
 Choice Tiling::best(const ProductSize& size, std::span<const int> variants) const {
-  Choice best{variants[0]};
-  double least = std::numeric_limits<double>::infinity();
-  for (const int variant : variants) {
-    const Tile& tile = tiles_[variant];
-    for_each_split(variant, size, [&](int splits, int64_t k_tiles) {
-      // Even a block that is alone leaves room for the next kernel's, which can then start early.
-      const int64_t in_turn = ceil_div(tile_count(tile, size) * splits, multiprocessors_);
-      const int64_t resident = std::min<int64_t>(std::max<int64_t>(in_turn, 2), tile.resident);
-      const Choice choice{variant, splits, stages_for(tile, k_tiles, resident)};
-      const double cycles = estimated_cycles(choice, size);
-      if (cycles < least) best = choice;
-      least = std::min(least, cycles);
-    });
+  std::pair<double, Choice> best = best_of(variants[0], size);
+  for (const int variant : variants.subspan(1)) {
+    if (const auto other = best_of(variant, size); other.first < best.first) best = other;
   }
-  return best;
+  return best.second;
+}
+
+// Each variant costs a compilation at load. So they are added by what they gain, while they do.
+std::vector<int> Tiling::cover(std::span<const ProductSize> sizes, bool may_be_empty) const {
+  constexpr size_t kMostVariants = 4;
+  constexpr double kLeastGain = 0.35;  // The sum over the sizes of the logarithm of the speed-up.
+  struct Option {
+    int variant;
+    std::vector<double> cycles;  // By size.
+  };
+  std::vector<Option> options;
+  for (int variant = 0; variant < std::ssize(tiles_); ++variant) {
+    if (!tiles_[variant].generic) continue;
+    Option& option = options.emplace_back(variant);
+    for (const ProductSize& size : sizes) option.cycles.push_back(best_of(variant, size).first);
+  }
+  const Option& first = *std::ranges::min_element(options, {}, [&](const Option& option) {
+    return may_be_empty && tiles_[option.variant].teams > 0 ? kNever : option.cycles[0];
+  });
+  std::vector<int> chosen{first.variant};
+  std::vector<double> least = first.cycles;
+  const auto gain = [&](const Option& option) {
+    double sum = 0;
+    for (size_t i = 0; i < least.size(); ++i) {
+      if (option.cycles[i] < least[i]) sum += std::log(least[i] / option.cycles[i]);
+    }
+    return sum;
+  };
+  while (chosen.size() < kMostVariants) {
+    const Option& next = *std::ranges::max_element(options, {}, gain);
+    if (gain(next) < kLeastGain) break;
+    chosen.push_back(next.variant);
+    for (size_t i = 0; i < least.size(); ++i) least[i] = std::min(least[i], next.cycles[i]);
+  }
+  return chosen;
 }
 
 std::vector<Choice> Tiling::promising(const ProductSize& size) const {
   std::vector<std::pair<double, Choice>> ranked;
   for (int variant = 0; variant < std::ssize(tiles_); ++variant) {
+    if (tiles_[variant].teams > 0) {
+      if (size.k_tiles > 0)
+        ranked.emplace_back(streaming_cycles(tiles_[variant], size), Choice{variant});
+      continue;
+    }
     for_each_split(variant, size, [&](int splits, int64_t k_tiles) {
       for (int resident = 1; resident <= tiles_[variant].resident; ++resident) {
         const Choice choice{variant, splits, stages_for(tiles_[variant], k_tiles, resident)};
@@ -237,19 +288,13 @@ std::vector<Choice> Tiling::promising(const ProductSize& size) const {
   }
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
   constexpr size_t kMostCandidates = 28;
-  constexpr double kModelError = 1.35;
-  std::vector<Choice> choices = promising_streams(size, /*patches=*/true);
-  // Other streams beat patches only on small images, which leave much of a tile empty.
-  const auto is_full = [&](const Choice& choice) {
-    const Tile& tile = tiles_[choice.variant];
-    return 4 * tiles_m(tile, size) * tile.rows <= 5 * size.m;
-  };
-  if (std::ranges::none_of(choices, is_full)) {
-    std::ranges::copy(promising_streams(size, /*patches=*/false), std::back_inserter(choices));
-  }
+  constexpr int kMostStreams = 5;
+  constexpr double kModelError = 1.3;
+  std::vector<Choice> choices;
+  int streams = 0;
   for (const auto& [cycles, choice] : ranked) {
     if (choices.size() == kMostCandidates || cycles > kModelError * ranked[0].first) break;
-    choices.push_back(choice);
+    if (tiles_[choice.variant].teams == 0 || ++streams <= kMostStreams) choices.push_back(choice);
   }
   return choices;
 }

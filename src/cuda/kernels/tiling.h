@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "cuda/kernels/patches.h"
@@ -36,6 +37,9 @@ class Tiling {
   std::span<const Tile> tiles() const { return tiles_; }
   /// The choice with the least estimated time, among `variants`.
   Choice best(const ProductSize& size, std::span<const int> variants) const;
+  /// A few generic variants of which one is nearly the best at each size. The first is the best at
+  /// the first size, and if `may_be_empty`, it also serves a product with no k.
+  std::vector<int> cover(std::span<const ProductSize> sizes, bool may_be_empty) const;
   /// The choices worth timing.
   std::vector<Choice> promising(const ProductSize& size) const;
 
@@ -59,11 +63,14 @@ class Tiling {
   template <class Visit>
   void for_each_split(int variant, const ProductSize& size, Visit visit) const;
   int stages_for(const Tile& tile, int64_t k_tiles, int64_t resident) const;
-  int64_t streaming_cycles(const Tile& tile, const ProductSize& size) const;
-  std::vector<Choice> promising_streams(const ProductSize& size, bool patches) const;
+  /// A variant's best choice, and its cycles: infinite if it cannot run.
+  std::pair<double, Choice> best_of(int variant, const ProductSize& size) const;
+  double crowding_cycles(const ProductSize& size) const;
+  double streaming_cycles(const Tile& tile, const ProductSize& size) const;
   double estimated_cycles(const Choice& choice, const ProductSize& size) const;
 
   Engine engine_;
+  bool has_weights_;
   int sum_bytes_;
   int multiprocessors_;
   int shared_per_block_;

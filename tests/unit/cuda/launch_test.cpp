@@ -101,6 +101,15 @@ TEST(Choices, OnlyAProductThatLeavesTheCardIdleIsSplit) {
   }
 }
 
+TEST(Choices, ALargeConvolutionLoadsPatchesWithoutTuning) {
+  const Sample conv = sample_named("deep_conv");
+  const KernelPlan plan = conv.plan(90);
+  const Kernel& kernel = *conv.find(plan);
+  EXPECT_LE(kernel.generic_variants().size(), 4);
+  EXPECT_THAT(kernel.describe(kernel.choose(Sizes{4, 256})), testing::HasSubstr("patches"));
+  EXPECT_THAT(kernel.describe(kernel.choose(Sizes{1, 8})), testing::HasSubstr("split"));
+}
+
 TEST(Choices, AttentionNeedsTensorCoresAndPermissionToRound) {
   EXPECT_TRUE(has_attention_kernel({typical_gpu(80)}, DType::Float32, 64, 64));
   EXPECT_FALSE(has_attention_kernel({typical_gpu(80), false}, DType::Float32, 64, 64));
