@@ -7,19 +7,23 @@
 namespace subito {
 namespace {
 
-/// Each block keeps its owner in front of it.
+/// A large block keeps its owner in front of it. Small ones come from the ordinary heap, which
+/// aligned requests would fragment.
 class PageResource final : public std::pmr::memory_resource {
   using Owner = std::shared_ptr<std::byte>;
   static constexpr size_t kHeaderBytes = 64;
+  static constexpr size_t kLargeBytes = size_t{2} << 20;
 
   void* do_allocate(size_t bytes, size_t /*alignment*/) override {
+    if (bytes < kLargeBytes) return operator new(bytes);
     Owner pages = allocate_pages(static_cast<int64_t>(kHeaderBytes + bytes));
     std::byte* start = pages.get();
     new (start) Owner(std::move(pages));
     return start + kHeaderBytes;
   }
 
-  void do_deallocate(void* block, size_t /*bytes*/, size_t /*alignment*/) override {
+  void do_deallocate(void* block, size_t bytes, size_t /*alignment*/) override {
+    if (bytes < kLargeBytes) return operator delete(block);
     auto* header = reinterpret_cast<Owner*>(static_cast<std::byte*>(block) - kHeaderBytes);
     const Owner pages = std::move(*header);
   }

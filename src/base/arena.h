@@ -10,7 +10,7 @@
 
 namespace subito {
 
-/// Its large blocks are in huge pages.
+/// Its large blocks are in huge pages. It does not serve over-aligned types.
 class HostArena : public std::pmr::monotonic_buffer_resource {
  public:
   HostArena();
