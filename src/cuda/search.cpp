@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <set>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -10,7 +11,7 @@
 namespace subito::cuda {
 namespace {
 
-/// Steps that do the same work at the same sizes.
+/// Steps that do the same work at the same sizes, and have the same choices of code for it.
 struct Problem {
   size_t first_step = 0;
   int steps = 0;
@@ -22,12 +23,29 @@ std::string to_text(const Choice& choice) {
   return fmt::format("{} {} {}", choice.variant, choice.splits, choice.stages);
 }
 
-std::vector<Choice> open_choices(const Kernel& kernel, Symbols symbols,
-                                 const std::optional<std::string>& saved) {
+std::vector<Choice> all_choices(const Kernel& kernel, Symbols symbols) {
   std::vector<Choice> choices{kernel.choose(symbols)};
   for (const Choice& choice : kernel.candidates(symbols)) {
     if (choice != choices[0]) choices.push_back(choice);
   }
+  return choices;
+}
+
+/// Steps with one key run one winner's module, so the key has the source of every choice. Steps
+/// that agree in one variant may differ in another, as when a dilation widens a patch.
+std::string key_for(const Kernel& kernel, Symbols symbols, std::span<const Choice> choices,
+                    std::string text) {
+  text += kernel.describe(symbols);
+  std::set<int> variants;
+  for (const Choice& choice : choices) {
+    text += fmt::format("\n{}\n", to_text(choice));
+    if (variants.insert(choice.variant).second) text += kernel.source(choice.variant);
+  }
+  return fingerprint(text);
+}
+
+std::vector<Choice> still_open(std::vector<Choice> choices,
+                               const std::optional<std::string>& saved) {
   const auto winner = std::ranges::find(choices, saved.value_or(""), to_text);
   return winner != choices.end() ? std::vector{*winner} : choices;
 }
@@ -86,16 +104,17 @@ std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbol
                                       const Budget& budget, Modules& modules, DiskCache& cache,
                                       const TuningProgress& progress, const std::stop_token& stop) {
   const bool dumps = subito::dumps("tuning");
+  const std::string setting =
+      fmt::format("tuning {} {} ", budget.gpu().info().name, modules.compiler().identity());
   std::map<std::string, Problem> problems;
   std::vector<decltype(problems)::iterator> problem_of;
   for (size_t step = 0; step < program.step_count(); ++step) {
     const Kernel& kernel = program.kernel(step);
-    const auto [found, is_new] = problems.try_emplace(fingerprint(
-        fmt::format("tuning {} {} {} {}", budget.gpu().info().name, modules.compiler().identity(),
-                    kernel.describe(symbols), kernel.source(0))));
+    std::vector<Choice> choices = all_choices(kernel, symbols);
+    const auto [found, is_new] = problems.try_emplace(key_for(kernel, symbols, choices, setting));
     if (is_new) {
       found->second = {
-          step, 0, open_choices(kernel, symbols, dumps ? std::nullopt : cache.read(found->first))};
+          step, 0, still_open(std::move(choices), dumps ? std::nullopt : cache.read(found->first))};
     }
     ++found->second.steps;
     problem_of.push_back(found);

@@ -275,6 +275,23 @@ def test_one_session_serves_a_convolution_from_no_input_to_a_large_one(
     assert y.size > 0 and (y == np.where(bias < 0, bias / 2, bias)).all()
 
 
+@pytest.mark.parametrize(("arithmetic", "channels", "taps"), [("tf32", 256, 3), ("fp16", 128, 11)])
+def test_convolutions_that_differ_only_in_dilation_are_tuned_apart(
+    cuda, arithmetic, channels, taps
+):
+    """The weights fit in shared memory beside the narrow patches, and not beside the wide ones."""
+    dilations = [1, 3, 5, 13]
+    nodes = [
+        make_node("Conv", [f"x{d}", "w"], [f"t{d}"], dilations=[d], pads=[d * (taps // 2)] * 2)
+        for d in dilations
+    ]
+    nodes.append(make_node("Concat", [f"t{d}" for d in dilations], ["t"], axis=0))
+    nodes.append(make_node("MaxPool", ["t"], ["y"], kernel_shape=[2]))
+    inputs = {f"x{d}": [1, channels, "n"] for d in dilations}
+    weights = {"w": integers([channels, channels, taps])}
+    check(cuda, arithmetic, nodes, inputs, weights, [{"n": 3844}, {"n": 20000}], tune=True)
+
+
 def test_a_deterministic_scatter_adds_in_order(cuda):
     updates = normal([500, 12]) * 1000
     rows = np.random.default_rng(1).integers(0, 3, [500, 1])
