@@ -24,9 +24,11 @@ int cuDeviceGetName(char* name) { strcpy(name, "Mock GPU"); return 0; }
 int cuDeviceTotalMem_v2(size_t* bytes) { *bytes = 1 << 30; return 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   enum { kProcessors = 16, kMajor = 75, kSharedAProcessor = 81, kSharedABlock = 97 };
-  *value = attribute == kMajor ? (device == setting("MOCK_OLD_GPU", -1) ? 6 : 8)
+  const int major = device == setting("MOCK_OLD_GPU", -1) ? 6 : setting("MOCK_MAJOR", 8);
+  const int shared = (major == 9 ? 227 : 160) << 10;
+  *value = attribute == kMajor ? major
          : attribute == kProcessors ? 80
-         : attribute == kSharedAProcessor || attribute == kSharedABlock ? 160 << 10 : 0;
+         : attribute == kSharedAProcessor || attribute == kSharedABlock ? shared : 0;
   return 0;
 }
 int cuMemGetAllocationGranularity(size_t* bytes) { *bytes = 2 << 20; return 0; }
@@ -41,7 +43,10 @@ COMPILER = r"""
 #include <stdlib.h>
 int nvrtcVersion(int* major, int* minor) { *major = 13; *minor = 77; return 0; }
 int nvrtcGetNumSupportedArchs(int* count) { *count = 1; return 0; }
-int nvrtcGetSupportedArchs(int* archs) { *archs = 80; return 0; }
+int nvrtcGetSupportedArchs(int* archs) {
+  *archs = getenv("MOCK_MAJOR") ? 10 * atoi(getenv("MOCK_MAJOR")) : 80;
+  return 0;
+}
 int nvrtcCreateProgram(void* program, const char* source) {
   FILE* file = getenv("MOCK_SOURCES") ? fopen(getenv("MOCK_SOURCES"), "a") : 0;
   if (file) fputs(source, file), fclose(file);

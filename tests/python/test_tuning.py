@@ -1,6 +1,7 @@
 """The thread that tunes a recurring shape while requests go on."""
 
 import gc
+import re
 import sys
 import time
 
@@ -9,7 +10,7 @@ import pytest
 from onnx import helper
 
 from models import make_model
-from programs import run
+from programs import SUBITO, run
 from subito import OrtValue
 
 SIZE = 128
@@ -151,3 +152,18 @@ def test_exiting_in_mid_tune(cuda, cache, tmp_path, left):
     path.write_bytes(MODEL.SerializeToString())
     done = run(sys.executable, "-c", EXITS_IN_MID_TUNE, path, RECURRING, left)
     assert done.stderr == ""
+
+
+@pytest.mark.parametrize(("dilation", "groups"), [(1, ["2"]), (13, ["1", "1"])])
+def test_steps_share_a_winner_only_if_they_share_all_code(mock_gpu, tmp_path, dilation, groups):
+    """On Hopper, the weights stay in shared memory beside a narrow patch, and not a wide one."""
+    nodes = [
+        helper.make_node("Conv", ["a", "w"], ["y"], pads=[1, 1]),
+        helper.make_node("Conv", ["b", "w"], ["z"], pads=[dilation] * 2, dilations=[dilation]),
+    ]
+    inputs = dict.fromkeys("ab", (np.float32, [1, 256, 20000]))
+    model = make_model(nodes, inputs, ["y", "z"], {"w": np.ones((256, 256, 3), np.float32)})
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    hopper = mock_gpu | {"MOCK_MAJOR": "9", "SUBITO_DUMP": "tuning"}
+    report = run(SUBITO, "tune", tmp_path / "m.onnx", **hopper).stderr
+    assert re.findall(r"(\d) x product.*patches", report) == groups
