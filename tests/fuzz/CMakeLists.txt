@@ -30,7 +30,8 @@ target_link_libraries(fuzzed_base PUBLIC fmt::fmt)
 
 file(GLOB reader CONFIGURE_DEPENDS ${src}/onnx/*.cpp)
 list(FILTER reader EXCLUDE REGEX "/(node_importer|registry)\\.cpp$")
-subito_fuzzer(model_reader ${reader} ${src}/ir/origin.cpp)
+subito_fuzzer(model_reader ${reader} ${src}/base/arena.cpp ${src}/base/pages.cpp
+  ${src}/ir/origin.cpp)
 target_link_libraries(model_reader_fuzzer PRIVATE fuzzed_base)
 
 subito_fuzzer(npy_reader ${PROJECT_SOURCE_DIR}/cli/npy.cpp ${src}/session/cast.cpp)
