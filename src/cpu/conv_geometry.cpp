@@ -41,6 +41,7 @@ ConvGeometry::ConvGeometry(const ir::Conv& conv, const ConvWeights& weights, con
                            Symbols symbols)
     : input_size(to_point(std::span(x.shape).subspan(2), 1)),
       input_pitch(to_point(std::span(x.pitches).subspan(2), 0)) {
+  weights.list_taps();
   Point pads{};  // From a position in the output to the origin of its window.
   Point counts{1, 1, 1};
   size_t a = kWindowAxes - conv.window.size();

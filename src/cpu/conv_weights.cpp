@@ -23,20 +23,27 @@ ConvWeights::ConvWeights(const ir::Conv& conv, const ir::Strided& operand, DType
       size(to_point(ir::evaluate(std::span(operand.shape).subspan(3), {}), 1)),
       kernel(!depthwise ? product_kernel(register_type(dtype), depth, columns)
                         : (depth == 1 ? depthwise_kernel() : *four_channel_kernel())),
-      packing(kernel, checked_mul(checked_product(size), depth), columns) {
-  if (depth == 0 || columns == 0 || matrices == 0) return;
-  const size_t absent = kWindowAxes - conv.window.size();
+      packing(kernel, checked_mul(checked_product(size), depth), columns),
+      conv_(conv) {}
+
+void ConvWeights::list_taps() const {
+  const std::scoped_lock lock(mutex_);
+  if (!taps_.empty() || depth == 0 || columns == 0 || matrices == 0) return;
+  std::vector<Tap> taps;
+  taps.reserve(checked_product(size));
+  const size_t absent = kWindowAxes - conv_.window.size();
   for (int64_t t = 0; t < checked_product(size); ++t) {
     Tap tap{{}, {}, {t / size[2] / size[1], t / size[2] % size[1], t % size[2]}};
     for (size_t a = absent; a < kWindowAxes; ++a) {
-      const ir::WindowAxis& axis = conv.window[a - absent];
+      const ir::WindowAxis& axis = conv_.window[a - absent];
       const int64_t reach = checked_mul(tap.index[a], axis.dilation);
-      tap.residue[a] = conv.transposed ? reach % axis.stride : 0;
-      tap.shift[a] = conv.transposed ? -(reach / axis.stride) : reach;
+      tap.residue[a] = conv_.transposed ? reach % axis.stride : 0;
+      tap.shift[a] = conv_.transposed ? -(reach / axis.stride) : reach;
     }
-    taps_.push_back(tap);
+    taps.push_back(tap);
   }
-  if (conv.transposed) std::ranges::stable_sort(taps_, {}, &Tap::residue);
+  if (conv_.transposed) std::ranges::stable_sort(taps, {}, &Tap::residue);
+  taps_ = std::move(taps);
 }
 
 std::span<const ConvWeights::Tap> ConvWeights::taps_with(const Point& residue) const {
@@ -44,6 +51,7 @@ std::span<const ConvWeights::Tap> ConvWeights::taps_with(const Point& residue) c
 }
 
 void ConvWeights::pack(const Frame& frame, const Operand& weights, std::byte* to) const {
+  list_taps();
   const Point tap_pitches = to_point(std::span(weights.pitches).subspan(3), 0);
   const int64_t panels = ceil_div(columns, kernel.columns);
   // The taps of one panel interleave in the source, so it is read from memory only once.

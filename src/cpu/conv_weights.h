@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -37,6 +38,9 @@ class ConvWeights {
 
   ConvWeights(const ir::Conv& conv, const ir::Strided& operand, DType dtype);
 
+  /// Must come before `taps`. A load leaves it to the run, since a few bytes of a model can declare
+  /// weights of any size. Any thread may call it, any number of times.
+  void list_taps() const;
   /// In the order of the matrices' rows, which is by residue and then by index.
   std::span<const Tap> taps() const { return taps_; }
   std::span<const Tap> taps_with(const Point& residue) const;
@@ -53,7 +57,9 @@ class ConvWeights {
   Packing packing;
 
  private:
-  std::vector<Tap> taps_;
+  const ir::Conv& conv_;
+  mutable std::mutex mutex_;
+  mutable std::vector<Tap> taps_;
 };
 
 }  // namespace subito::cpu

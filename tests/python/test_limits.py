@@ -150,6 +150,11 @@ def spread_weights(node, *shape):
 DEFERRED = {
     "spread weights of a product": lambda: spread_weights("MatMul(x, w)", 2, 2**33),
     "spread weights of a convolution": lambda: spread_weights("Conv(x, w)", 2**32, 2, 1),
+    "spread taps of a convolution": lambda: spread_weights("ConvTranspose(x, w)", 2, 2, 2**27),
+    "taps that are only declared": lambda: parse(
+        "g (float[1, 1, n, n] x, float[1, 2, 32767, 32767] w) => (float[] y) {"
+        " y = ConvTranspose<strides = [3, 2]>(x, w) }"
+    ),
     "a huge constant": lambda: graph(
         "c = ConstantOfShape(s)  e = Exp(c)  t = ReduceSum(e)  y = Add(x, t)",
         f"int64[1] s = {{{2**40}}}",
