@@ -4,8 +4,20 @@
 
 #include "base/pages.h"
 
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define SUBITO_CLANG_ASAN
+#endif
+#endif
+
 namespace subito {
 namespace {
+
+#if defined(__SANITIZE_ADDRESS__) || defined(SUBITO_CLANG_ASAN)
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
 
 /// A large block keeps its owner in front of it. Small ones come from the ordinary heap, which
 /// aligned requests would fragment.
@@ -40,5 +52,14 @@ PageResource* pages() {
 }  // namespace
 
 HostArena::HostArena() : monotonic_buffer_resource(pages()) {}
+
+void* HostArena::do_allocate(size_t bytes, size_t alignment) {
+  if (kSanitized) return operator new(bytes);
+  return monotonic_buffer_resource::do_allocate(bytes, alignment);
+}
+
+void HostArena::do_deallocate(void* entry, size_t /*bytes*/, size_t /*alignment*/) {
+  if (kSanitized) operator delete(entry);
+}
 
 }  // namespace subito

@@ -10,10 +10,15 @@
 
 namespace subito {
 
-/// Its large blocks are in huge pages. It does not serve over-aligned types.
-class HostArena : public std::pmr::monotonic_buffer_resource {
+/// Its large blocks are in huge pages. It does not serve over-aligned types. Under ASan each entry
+/// comes from the heap, so that a stale use is seen; so deallocate every entry.
+class HostArena final : public std::pmr::monotonic_buffer_resource {
  public:
   HostArena();
+
+ private:
+  void* do_allocate(size_t bytes, size_t alignment) override;
+  void do_deallocate(void* entry, size_t bytes, size_t alignment) override;
 };
 
 /// A base class, so that it is built before the table and outlives it.

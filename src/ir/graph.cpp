@@ -38,7 +38,11 @@ const Dim& Value::dim(int64_t axis) const {
 }
 
 Graph::~Graph() {
-  for (const Value value : values_) std::destroy_at(value.node_);
+  for (const Value value : values_) destroy(value);
+}
+
+void Graph::destroy(Value value) {
+  std::pmr::polymorphic_allocator(&arena_).delete_object(value.node_);
 }
 
 const Type* Graph::share(Type type, std::span<const Value> operands) {
@@ -131,7 +135,7 @@ void Graph::prune() {
   for (const Value output : outputs_) ++output.node_->uses;
 
   for (size_t id = 0; id < values_.size(); ++id) {
-    if (!is_kept[id]) std::destroy_at(values_[id].node_);
+    if (!is_kept[id]) destroy(values_[id]);
   }
   values_ = std::move(kept);
   count_when_pruned_ = values_.size();

@@ -134,6 +134,7 @@ class Graph {
   const std::vector<Succession>& successions() const { return successions_; }
 
  private:
+  void destroy(Value value);
   const Type* share(Type type, std::span<const Value> operands);
 
   HostArena arena_;
