@@ -59,13 +59,20 @@ Value Graph::add(Op op, std::span<const Value> operands) {
   if (type.shape.size() >= kLargestRank) {
     fail(ErrorCode::NotImplemented, "a value of rank {} has too many axes", type.shape.size());
   }
+  const Type* shared =
+      std::holds_alternative<Input>(op) ? nullptr : share(std::move(type), operands);
   Node* node = std::pmr::polymorphic_allocator(&arena_).new_object<Node>(
-      this, nullptr, static_cast<uint32_t>(values_.size()), 0,
+      this, shared, static_cast<uint32_t>(values_.size()), 0,
       Operands(operands.begin(), operands.end(), &arena_), origin_, std::move(op));
-  const auto* input = std::get_if<Input>(&node->op);
-  node->type = input != nullptr ? &input->type : share(std::move(type), operands);
-  for (const Value operand : operands) ++operand.node_->uses;
-  return values_.emplace_back(node);
+  if (const auto* input = std::get_if<Input>(&node->op)) node->type = &input->type;
+  try {
+    values_.emplace_back(node);
+  } catch (...) {
+    destroy(Value(node));
+    throw;
+  }
+  for (const Value operand : node->operands) ++operand.node_->uses;
+  return values_.back();
 }
 
 Value Graph::add_input(Type type) {
