@@ -39,6 +39,7 @@ std::vector<int64_t> list(const NodeImporter& node, std::string_view name, size_
 
 // The window as the attributes spell it, before the input's size has a say.
 Window declared_window(const NodeImporter& node, size_t rank, const std::vector<int64_t>& taps) {
+  expect(rank > 0, "there must be at least one spatial axis");
   expect(taps.size() == rank, "the kernel has {} axes, but the input has {} spatial axes",
          taps.size(), rank);
   const std::vector<int64_t> strides = list(node, "strides", rank, 1);
