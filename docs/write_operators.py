@@ -34,7 +34,7 @@ CHOICES = """\
 | A repeated index in a scatter with no `reduction` | One of the updates wins. |
 | Float16 and bfloat16 sums | They accumulate in float32. |
 | Random operators | Each run differs. With `seed`, every session gives the same sequence of runs. |
-| `SAME_*` or `output_shape` that would need negative pads | The first window starts at 0. |
+| `SAME_*` that would need negative pads | As in ONNX Runtime; but MaxPool starts at 0. |
 | Resize's output size for a scale | The floor of the float32 product, whatever the region. |
 | A linear or cubic Resize of integers | It rounds to even and saturates. |
 | MaxUnpool with `output_shape` | The indices count through that shape. |
@@ -42,17 +42,32 @@ CHOICES = """\
 Complex tensors are not supported. A Resize or Upsample whose `scales` change between requests is
 compiled again for each new value; `sizes` may change freely.
 
+## Where ONNX's text and ONNX Runtime differ
+
+Real files are made against ONNX Runtime, so Subito follows it unless one of ONNX's node cases says
+otherwise.
+
+| Case | Result |
+|---|---|
+| A Loop with no condition input | It still ends when its body's condition is false. |
+| A backward Slice that ends at the largest int32 or int64 | It runs to the first element. |
+| A pool whose kernel passes its input by less than a stride | One window |
+| A pool with `VALID` and `ceil_mode` | The last window may overhang the input. |
+| A pool with `SAME_*` and dilations | It pads as if there were no dilation. |
+| ConvTranspose with `SAME_*` and a kernel shorter than its stride | It ends with the last tap. |
+| A Concat input that is empty along the axis | Its other sizes are ignored. |
+| A Constant with the name of an initializer or an earlier Constant | The last Constant counts. |
+| `unidirectional` attention with more new keys than queries | The last query sees every key. |
+
 ## Where Subito differs from ONNX Runtime 1.30
 
 | Case | Subito |
 |---|---|
-| ConvTranspose with `SAME_*` and a kernel shorter than its stride | The size is `input * stride`. |
-| A pool with `SAME_*` and dilations | The size is `ceil(input / stride)`. |
-| A pool with `VALID` and `ceil_mode` | No window overhangs the input. |
 | DynamicQuantizeLSTM | Only the weights are quantised, not the activations. |
 | MatMulNBits | The weights are expanded to the input's type; `accuracy_level` has no effect. |
+| GroupQueryAttention with `seqlens_k` past `total_sequence_length` | An error, whatever the cache |
 
-The first three follow the operators' text. These features of `com.microsoft` are refused by name:
+These features of `com.microsoft` are refused by name:
 `do_rotary` in Attention, `cache_indirection` in MultiHeadAttention, a quantised or sliding cache in
 GroupQueryAttention, `is_packed_batching` in RotaryEmbedding, and prepacked weights in MatMulNBits.
 """

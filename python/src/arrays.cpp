@@ -263,6 +263,12 @@ void define_values(nb::module_& module) {
         synchronize(Device::cuda(gpu));
       },
       "gpu"_a, "stream"_a.none(), Unlocked());
+  module.def(
+      "wait_for_runs",
+      [](int gpu, uintptr_t stream) {
+        wait_for_runs(Device::cuda(gpu), reinterpret_cast<void*>(stream));
+      },
+      Unlocked());
 }
 
 }  // namespace subito::python

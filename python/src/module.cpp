@@ -240,7 +240,8 @@ void define_binding(nb::module_& module) {
       .def("clear_inputs", &IoBinding::clear_inputs)
       .def("clear_outputs", &IoBinding::clear_outputs)
       .def("run", &IoBinding::run, "control"_a.none(), Unlocked())
-      .def("synchronize", &IoBinding::synchronize, Unlocked())
+      .def("synchronize_inputs", &IoBinding::synchronize_inputs, Unlocked())
+      .def("synchronize_outputs", &IoBinding::synchronize_outputs, Unlocked())
       .def("outputs", [](const IoBinding& self) {
         nb::list outputs;
         for (const Value& value : self.outputs()) outputs.append(HeldValue{value});
@@ -262,6 +263,7 @@ NB_MODULE(_core, module) {
   module.attr("VERSION") = SUBITO_VERSION;
   module.attr("ORT_VERSION") = ort::kOrtVersion;
   module.def("why_cuda_is_unusable", &why_cuda_is_unusable, python::Unlocked());
+  module.def("prefer_library_folders", &prefer_library_folders);
   module.def("operators", [] {
     nanobind::list operators;
     for (const OperatorInfo& it : supported_operators()) {

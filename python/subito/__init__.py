@@ -1,6 +1,6 @@
 """Subito runs ONNX models on an NVIDIA GPU or the CPU, behind ONNX Runtime's interface."""
 
-from subito import _core, errors
+from subito import _core, _environment, errors
 from subito._binding import IOBinding
 from subito._environment import (
     disable_telemetry_events,
@@ -24,6 +24,8 @@ from subito._options import (
 from subito._replace import replace_onnxruntime
 from subito._session import InferenceSession, ModelMetadata, NodeArg
 from subito._value import OrtValue
+
+_environment.prefer_wheels()
 
 __version__: str = _core.VERSION
 

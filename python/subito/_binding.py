@@ -77,11 +77,11 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Waits for all work on the session's GPU, such as the kernels that write the inputs."""
-        self._binding.synchronize()
+        self._binding.synchronize_inputs()
 
     def synchronize_outputs(self) -> None:
-        """Waits for all work on the session's GPU, such as a run that did not wait itself."""
-        self._binding.synchronize()
+        """Waits for the runs that did not wait themselves."""
+        self._binding.synchronize_outputs()
 
 
 def _at_address(

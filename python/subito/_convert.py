@@ -13,7 +13,7 @@ from subito import _core, _dtypes, _value, errors
 DLPACK_CPU = 1
 DLPACK_CUDA = 2
 _DLPACK_PINNED = 3
-_LEGACY_STREAM = 1
+LEGACY_STREAM = 1
 
 
 def from_array(array: npt.NDArray[Any]) -> _core.Value:
@@ -40,11 +40,11 @@ def from_dlpack(tensor: Any, stream: int | None = None) -> _core.Value:
     if kind != DLPACK_CUDA:
         raise errors.InvalidArgument(f"Subito cannot read memory of DLPack's device type {kind}")
     # The owner makes the stream that we name wait for whatever is still writing the tensor.
-    value = _core.Value.from_dlpack(tensor.__dlpack__(stream=stream or _LEGACY_STREAM))
+    value = _core.Value.from_dlpack(tensor.__dlpack__(stream=stream or LEGACY_STREAM))
     if value is None:
         raise errors.InvalidArgument("a GPU tensor must be contiguous and row-major")
     if stream is None:
-        _core.synchronize(index, _LEGACY_STREAM)
+        _core.synchronize(index, LEGACY_STREAM)
     return value
 
 

@@ -1,5 +1,6 @@
 """What belongs to the process: the usable providers, and logging."""
 
+import os
 import sys
 import warnings
 
@@ -43,8 +44,16 @@ def _depth_of_caller() -> int:
     return depth
 
 
+def prefer_wheels() -> None:
+    """A process holds one copy of each of NVIDIA's libraries, so take those that PyTorch would."""
+    wheels = ("nvidia/cudnn", "nvidia/cu13", "nvidia/cublas", "torch")
+    sites = (site for site in sys.path if os.path.basename(site).endswith("-packages"))
+    folders = (os.path.join(site, wheel, "lib") for site in sites for wheel in wheels)
+    _core.prefer_library_folders([folder for folder in folders if os.path.isdir(folder)])
+
+
 def get_available_providers() -> list[str]:
-    """The providers that can run on this machine, best first."""
+    """The providers that can run on this machine, best first. It does not start CUDA."""
     names, problems = _core.available_providers()
     for problem in problems:
         warn(problem)
@@ -62,7 +71,7 @@ def get_device() -> str:
 
 
 def why_cuda_is_unusable(device_id: int = 0) -> str | None:
-    """The cause and its remedy, or None if that GPU can be used."""
+    """The cause and its remedy, or None if that GPU can be used. This starts CUDA."""
     return _core.why_cuda_is_unusable(device_id)
 
 

@@ -101,8 +101,10 @@ class OrtValue:
         array: npt.NDArray[Any] = np.asarray(self.numpy(), dtype)
         return array.copy() if copy else array
 
-    def __dlpack__(self, *, stream: object = None, **options: Any) -> Any:
-        # A run has finished by the time it returns, so `stream` has nothing to wait for.
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        # DLPack's -1 asks for no ordering.
+        if (gpu := self._value.gpu) is not None and stream != -1:
+            _core.wait_for_runs(gpu, stream or _convert.LEGACY_STREAM)
         return self._value.to_dlpack().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -12,8 +12,9 @@ namespace subito {
 /// 128 bits of FNV-1a, in hexadecimal.
 std::string fingerprint(std::string_view bytes);
 
-/// Bytes by key, in a folder that processes share. It never fails: whatever cannot be read back
-/// whole is a miss, and whatever cannot be written is dropped.
+/// Bytes by key, in a folder of its own that one user's processes share. It never fails: whatever
+/// cannot be read back whole, or could have come from another user, is a miss, and whatever cannot
+/// be written is dropped.
 class DiskCache {
  public:
   static constexpr uintmax_t kDefaultLimit = uintmax_t{512} << 20;

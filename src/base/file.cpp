@@ -11,24 +11,12 @@
 #include <mutex>
 #include <system_error>
 
+#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/mutex.h"
 
 namespace subito {
 namespace {
-
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
 
 [[noreturn]] void fail_to_open(const std::filesystem::path& path, int error) {
   fail(error == ENOMEM ? ErrorCode::OutOfMemory : ErrorCode::NoSuchFile, "cannot open {}: {}",
@@ -37,7 +25,7 @@ class Descriptor {
 
 /// The live mappings of `map_file`.
 struct Mappings {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<uintptr_t, uintptr_t> starts_by_end;
 };
 

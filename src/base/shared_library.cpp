@@ -10,6 +10,11 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::filesystem::path& fi
   return handle != nullptr ? std::optional(SharedLibrary(handle)) : std::nullopt;
 }
 
+std::optional<SharedLibrary> SharedLibrary::if_loaded(const std::filesystem::path& file) {
+  void* handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  return handle != nullptr ? std::optional(SharedLibrary(handle)) : std::nullopt;
+}
+
 std::filesystem::path SharedLibrary::path() const {
   const link_map* map = nullptr;
   return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : "";

@@ -10,6 +10,8 @@ class SharedLibrary {
  public:
   /// A bare name is looked for where the system's loader looks.
   static std::optional<SharedLibrary> open(const std::filesystem::path& file);
+  /// Only if the process has a library of that name already.
+  static std::optional<SharedLibrary> if_loaded(const std::filesystem::path& file);
 
   /// Where the loader found it.
   std::filesystem::path path() const;

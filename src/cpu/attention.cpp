@@ -1,6 +1,7 @@
 // Attention, a block of queries and a block of keys at a time. The softmax is kept as a running
 // maximum and sum for each query, so the scores never leave the cache.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "cpu/compilation.h"
 #include "cpu/gemm.h"
 #include "cpu/region.h"
+#include "cpu/simd/vector_loops.h"
 
 namespace subito::cpu {
 namespace {
@@ -80,8 +82,12 @@ class Softmax {
     if (sums != nullptr) update(Fn::Mul, rows_, width, *sums, column(rescale));
   }
 
-  void normalize(int64_t width, const Tile& sums, bool zero_if_all_masked) {
-    for (float& total : total_) total = total == 0 && zero_if_all_masked ? 1 : total;
+  void normalize(int64_t width, const Tile& sums, bool zero_if_all_masked, bool zero_if_nan) {
+    for (int64_t r = 0; r < rows_; ++r) {
+      const bool is_dropped = zero_if_nan && std::isnan(total_[r]);
+      if (is_dropped) std::fill_n(sums.row<float>(r), width, 0.0F);
+      if (is_dropped || (total_[r] == 0 && zero_if_all_masked)) total_[r] = 1;
+    }
     update(Fn::Div, rows_, width, sums, column(total_));
   }
 
@@ -234,7 +240,8 @@ class AttentionLaunch final : public Launch {
       add_values(frame, key_head, part, scores, sums, scratch);
     }
     // With no keys at all, the result is an empty sum.
-    softmax.normalize(width_, sums, plan_.attention.zero_if_all_masked || keys_ == 0);
+    softmax.normalize(width_, sums, plan_.attention.zero_if_all_masked || keys_ == 0,
+                      plan_.attention.zero_if_nan);
     epilogue_.run(frame, scratch, {head * q_.shape[2] + query, part.rows, 0, width_, sums});
   }
 
@@ -247,6 +254,10 @@ class AttentionLaunch final : public Launch {
         copy_tile(kSize, part.rows, part.keys, std::exchange(mask, staged), staged);
       }
       update(Fn::Add, part.rows, part.keys, scores, mask);
+      if (const std::optional<float>& limit = plan_.attention.replaces_up_to) {
+        vector_loops().compare_and_select(Fn::LessEqual)(
+            {part.rows, part.keys, scores, {mask, tile_of(&*limit, 0, 0), mask, scores}});
+      }
     }
     for (int64_t r = 0; r < part.rows && causal_offset_; ++r) {
       const int64_t seen = std::clamp<int64_t>(horizon(part.query + r) - part.key, 0, part.keys);

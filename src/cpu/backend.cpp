@@ -91,10 +91,12 @@ class CpuContext final : public Context {
     Frame frame = make_room(binding);
     const std::vector<Tensor> copies = locate(program.schedule(), binding, inputs, outputs);
     frame.buffers = addresses_;
+    frame.stop = stop_;
     for (size_t i = 0; i < binding.launches.size(); ++i) {
       if (!binding.launches[i]) continue;
       const auto start = intervals_ != nullptr ? Clock::now() : Clock::time_point();
-      run_step(*binding.launches[i], frame, program.schedule().steps[i]);
+      frame.check_stop();
+      binding.launches[i]->run(frame);
       if (intervals_ == nullptr) continue;
       intervals_->push_back(
           {.program = erased, .step = i, .start = start, .duration = Clock::now() - start});
@@ -110,6 +112,7 @@ class CpuContext final : public Context {
   }
 
   void synchronize() override {}
+  void cancel_on(std::stop_token stop) override { stop_ = std::move(stop); }
   void record(std::vector<Interval>* intervals) override { intervals_ = intervals; }
 
   void trim() override {
@@ -179,16 +182,6 @@ class CpuContext final : public Context {
     return copies;
   }
 
-  static void run_step(const Launch& launch, const Frame& frame, const ir::Step& step) {
-    try {
-      launch.run(frame);
-    } catch (const Error& error) {
-      if (step.origins.empty() || step.origins[0] == nullptr) throw;
-      const ir::Origin& origin = *step.origins[0];
-      throw Error(error.code(), to_string(origin) + ": " + error.what(), origin.name);
-    }
-  }
-
   using Shapes = Lru<std::vector<int64_t>, Binding>;
 
   ThreadPool& pool_;
@@ -201,6 +194,7 @@ class CpuContext final : public Context {
   int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;
   std::vector<Interval>* intervals_ = nullptr;
+  std::stop_token stop_;
 };
 
 class CpuBackend final : public Backend {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/mutex.h"
 #include "cpu/gemm.h"
 
 namespace subito::cpu {
@@ -58,7 +59,7 @@ class ConvWeights {
 
  private:
   const ir::Conv& conv_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::vector<Tap> taps_;
 };
 

@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <stop_token>
 #include <vector>
 
 #include "base/checked.h"
+#include "base/error.h"
 #include "base/thread_pool.h"
 #include "ir/schedule.h"
 
@@ -42,6 +44,11 @@ struct Frame {
   std::byte* worker_scratch = nullptr;
   int64_t worker_pitch = 0;
   ThreadPool* pool = nullptr;
+  std::stop_token stop{};
+
+  void check_stop() const {
+    if (stop.stop_requested()) fail(ErrorCode::Cancelled, "the run was cancelled");
+  }
 
   /// Calls `body(task, scratch)` for each task. `cycles` is a rough cost of them all.
   template <class Body>
@@ -51,6 +58,7 @@ struct Frame {
       return;
     }
     pool->for_each_in_shares(tasks, [&](int64_t task, int worker) {
+      check_stop();
       body(task, worker_scratch + worker * worker_pitch);
     });
   }

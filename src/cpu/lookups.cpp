@@ -47,11 +47,21 @@ void update_narrow_floats(int64_t count, const Tile& place, const Tile& updates,
   }
 }
 
+[[noreturn]] void fail_to_look_up(const ir::Access& access, int64_t index, int64_t extent) {
+  const std::string problem =
+      access.problem.empty()
+          ? fmt::format("index {} is out of range for an axis of size {}", index, extent)
+          : std::string(access.problem);
+  if (!access.origin) throw Error(ErrorCode::InvalidArgument, problem);
+  throw Error(ErrorCode::InvalidArgument, to_string(*access.origin) + ": " + problem,
+              access.origin->name);
+}
+
 }  // namespace
 
 void look_up(int64_t rows, int64_t columns, const Tile& indices, int64_t extent, int64_t stride,
-             ir::OutOfRange out_of_range, const Tile& offsets) {
-  const bool must_hit = out_of_range == ir::OutOfRange::Fail;
+             const ir::Access& access, const Tile& offsets) {
+  const bool must_hit = access.out_of_range == ir::OutOfRange::Fail;
   const int64_t wrap = must_hit ? extent : 0;
   for (int64_t r = 0; r < rows; ++r) {
     const auto* given = indices.row<int64_t>(r);
@@ -59,10 +69,7 @@ void look_up(int64_t rows, int64_t columns, const Tile& indices, int64_t extent,
     for (int64_t c = 0; c < columns; ++c) {
       const int64_t index = given[c] < 0 ? given[c] + wrap : given[c];
       const bool hits = index >= 0 && index < extent;
-      if (!hits && must_hit) {
-        fail(ErrorCode::InvalidArgument, "index {} is out of range for an axis of size {}",
-             given[c], extent);
-      }
+      if (!hits && must_hit) fail_to_look_up(access, given[c], extent);
       out[c] = hits ? index * stride : kSkipped;
     }
   }

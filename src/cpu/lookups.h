@@ -5,14 +5,14 @@
 #include <cstdint>
 
 #include "cpu/loops.h"
-#include "ir/ops.h"
+#include "ir/schedule.h"
 
 namespace subito::cpu {
 
 /// Turns int64 indices into offsets for `Places::add`. Throws `InvalidArgument` for an index that
 /// is out of range and may not be skipped.
 void look_up(int64_t rows, int64_t columns, const Tile& indices, int64_t extent, int64_t stride,
-             ir::OutOfRange out_of_range, const Tile& offsets);
+             const ir::Access& access, const Tile& offsets);
 
 /// Where the elements of a tile lie: in `memory`, moved by offsets. Those that are the same along a
 /// row are kept apart from the others, so that neither is worked out for every element.

@@ -181,7 +181,7 @@ Tile TileRunner::lookup(int op) const {
   const Tile out = slot_of(op);
   const RegionLayout::Op& bound = layout_.ops[op];
   look_up(rows_of(op), columns_of(op), values_[ops_[op].operands[0]], bound.lookup_extent,
-          bound.lookup_stride, ops_[op].access->out_of_range, out);
+          bound.lookup_stride, *ops_[op].access, out);
   return out;
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "cuda/context.h"
 #include "cuda/groups.h"
+#include "cuda/installation.h"
 #include "cuda/stems.h"
 
 namespace subito::cuda {
@@ -33,7 +34,9 @@ class CudaBackend : public Backend {
     KernelPlan plan = plan_kernels(std::move(schedule), plan_options_);
     std::optional<Tuner::Pause> pause;
     if (options_.memory_limit != 0) pause.emplace(tuner_);
-    return std::make_shared<CudaProgram>(std::move(plan), modules_, budget_);
+    auto program = std::make_shared<CudaProgram>(std::move(plan), modules_, budget_);
+    if (budget_.counters().runs == 0) tuner_.start_libraries(*program);
+    return program;
   }
 
   std::unique_ptr<Context> make_context() override {
@@ -62,6 +65,16 @@ std::optional<std::string> why_unusable(int device_index) {
   }
 }
 
+std::optional<std::string> why_missing() {
+  constexpr int kCommonArch = 80;
+  try {
+    require(inspect_nvrtc(kCommonArch, peek_at_driver()));
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 std::unique_ptr<Backend> make_backend(const SessionOptions& options,
                                       std::shared_ptr<Counters> counters) {
   return std::make_unique<CudaBackend>(options, std::move(counters));
@@ -76,17 +89,28 @@ Tensor allocate(DType dtype, std::vector<int64_t> shape, int device_index) {
 
 void copy(const Tensor& from, const Tensor& to) {
   if (from.size() == 0) return;
-  const UseGpu use(Gpu::get((to.device().kind == DeviceKind::Cuda ? to : from).device().index));
+  const Gpu& gpu = Gpu::get((to.device().kind == DeviceKind::Cuda ? to : from).device().index);
+  const UseGpu use(gpu);
+  // The default stream orders the copy after the host program's work, but would spoil its capture.
+  const Stream aside = is_capturing(nullptr) ? make_stream() : nullptr;
+  Traffic::on(gpu).wait(aside.get());
   SUBITO_CUDA(cuMemcpyAsync, address_of(to.data()), address_of(from.data()), from.byte_size(),
-              nullptr);
-  SUBITO_CUDA(cuStreamSynchronize, nullptr);
+              aside.get());
+  SUBITO_CUDA(cuStreamSynchronize, aside.get());
+}
+
+void wait_for_runs(int device_index, std::optional<void*> stream) {
+  const Gpu& gpu = Gpu::get(device_index);
+  const UseGpu use(gpu);
+  Traffic::on(gpu).wait(stream ? std::optional(static_cast<CUstream>(*stream)) : std::nullopt);
 }
 
 void synchronize(int device_index, std::optional<void*> stream) {
   const UseGpu use(Gpu::get(device_index));
   if (stream) {
-    SUBITO_CUDA(cuStreamSynchronize, static_cast<CUstream>(*stream));
-  } else if (const CUresult result = synchronize_gpu(); result != CUDA_SUCCESS) {
+    auto* const waited_for = static_cast<CUstream>(*stream);
+    if (!is_capturing(waited_for)) SUBITO_CUDA(cuStreamSynchronize, waited_for);
+  } else if (const CUresult result = driver().cuCtxSynchronize(); result != CUDA_SUCCESS) {
     fail_driver_call(result, "cuCtxSynchronize");
   }
 }

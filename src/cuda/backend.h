@@ -15,6 +15,11 @@ namespace subito::cuda {
 /// Why the GPU cannot be used, with the remedy, or nothing if it can.
 std::optional<std::string> why_unusable(int device_index);
 
+/// As far as that can be told without starting CUDA.
+std::optional<std::string> why_missing();
+
+void prefer_library_folders(std::vector<std::filesystem::path> folders);
+
 std::vector<Finding> diagnose();
 
 /// Throws `DeviceUnavailable` with the text of `why_unusable`.
@@ -29,5 +34,8 @@ void copy(const Tensor& from, const Tensor& to);
 
 /// Waits for a stream, or without one, for the whole GPU.
 void synchronize(int device_index, std::optional<void*> stream);
+
+/// Makes a stream, or without one this thread, wait for the runs that have not finished.
+void wait_for_runs(int device_index, std::optional<void*> stream);
 
 }  // namespace subito::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "base/checked.h"
@@ -53,17 +54,17 @@ CudaContext::CudaContext(const Budget& budget, const CudaOptions& options, Modul
       pool_(std::make_shared<TensorPool>(budget)),
       states_(kRememberedShapes) {
   workspace_.arena().reserve(0);
-  traffic_.add_stream(stream_);
+  traffic_.add(finished_.get());
 }
 
 CudaContext::~CudaContext() {
   const UseGpu use(gpu_);
-  traffic_.remove_stream(stream_);
+  traffic_.remove(finished_.get());
   // The caller's stream may be gone by now.
   if (own_stream_) {
     driver().cuStreamSynchronize(stream_);
-  } else if (!held_programs_.empty()) {
-    synchronize_gpu();
+  } else {
+    driver().cuEventSynchronize(finished_.get());
   }
   pool_->trim();
 }
@@ -80,7 +81,11 @@ auto CudaContext::with_room(const Allocation& allocation) {
 }
 
 Tensor CudaContext::allocate(DType dtype, std::vector<int64_t> shape) {
-  return with_room([&] { return pool_->allocate(dtype, shape); });
+  Tensor tensor = with_room([&] { return pool_->allocate(dtype, shape); });
+  if (own_stream_) return tensor;
+  const UseGpu use(gpu_);
+  if (is_captured()) pinned_tensors_.push_back(tensor);
+  return tensor;
 }
 
 CudaContext::ShapeState& CudaContext::state_for(const CudaProgram& program, Symbols symbols) {
@@ -106,6 +111,7 @@ std::vector<size_t> CudaContext::place_boundaries(const CudaProgram& program, Sh
                                                   std::span<const Tensor> inputs,
                                                   std::span<const Tensor> outputs) {
   std::vector<size_t> moved;
+  const bool all_moved = workspace_.follow(program, state.placement);
   size_t end = state.placement.bytes;
   for (const CudaProgram::Boundary& boundary : program.boundaries()) {
     const Tensor& tensor = tensor_of(program.schedule().buffers[boundary.buffer], inputs, outputs);
@@ -119,6 +125,10 @@ std::vector<size_t> CudaContext::place_boundaries(const CudaProgram& program, Sh
     if (std::exchange(state.placement.addresses[boundary.buffer], address) != address) {
       moved.insert(moved.end(), boundary.steps.begin(), boundary.steps.end());
     }
+  }
+  if (all_moved) {
+    moved.resize(program.step_count());
+    std::iota(moved.begin(), moved.end(), 0);
   }
   return moved;
 }
@@ -148,21 +158,29 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
     }
   };
 
+  const bool captured = is_captured();
   try {
+    const bool newly_tuned = !state.tuned && state.tuning && state.tuning->ready;
+    state.tuned = state.tuned || newly_tuned;
+    if (state.calls.empty() || newly_tuned) select(program, state, symbols);
     const std::vector<size_t> moved = place_boundaries(program, state, inputs, outputs);
     transfer(ir::Buffer::Kind::Input);
     const Bindings bindings = workspace_.bindings(state.placement, symbols);
-    const bool newly_tuned = !state.tuned && state.tuning && state.tuning->ready;
     const auto submitting = traffic_.submit();
-    if (state.calls.empty() || newly_tuned) {
-      state.tuned = state.tuned || newly_tuned;
+    if (state.calls.empty()) {
       launch_first(program, state, bindings);
     } else {
       launch_again(program, state, bindings, moved);
     }
     if (intervals_ != nullptr) launch_timed(erased, state);
+    if (captured) {
+      pin(erased, state);
+    } else {
+      SUBITO_CUDA(cuEventRecord, finished_.get(), stream_);
+    }
   } catch (...) {
     state.calls.clear();  // They may not match the addresses any more.
+    if (!captured) driver().cuEventRecord(finished_.get(), stream_);
     throw;
   }
   transfer(ir::Buffer::Kind::Output);
@@ -181,39 +199,60 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
   }
 }
 
+// Leaves `selections` empty if the generic kernels are to be chosen, which is done as they launch.
+void CudaContext::select(const CudaProgram& program, ShapeState& state, Symbols symbols) {
+  state.graph.reset();
+  state.calls.clear();
+  state.selections.clear();
+  if (state.tuned) state.selections = state.tuning->selections;
+  for (size_t step = 0; step < state.selections.size(); ++step) {
+    try {
+      workspace_.prepare(state.selections[step]);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::OutOfMemory) throw;
+      state.selections[step] = program.select(step, symbols);
+    }
+  }
+}
+
 // Each step is launched as soon as it is bound, so the GPU does not wait for the arithmetic.
 void CudaContext::launch_first(const CudaProgram& program, ShapeState& state,
                                const Bindings& bindings) {
-  const bool tuned = state.tuned && !state.tuning->selections.empty();
-  state.graph.reset();
-  state.selections.clear();
-  state.calls.clear();
   state.calls.reserve(program.step_count());
   state.cudnn_steps = state.cublaslt_steps = 0;
   for (size_t step = 0; step < program.step_count(); ++step) {
-    const Selection selection =
-        tuned ? state.tuning->selections[step] : program.select(step, bindings.symbols);
+    if (step == state.selections.size()) {
+      state.selections.push_back(program.select(step, bindings.symbols));
+    }
     try {
-      launch_step(program, state, bindings, selection);
+      launch_step(program, state, bindings);
     } catch (const std::exception&) {
-      // A library may refuse, or its scratch not fit.
-      if (!selection.library) throw;
-      launch_step(program, state, bindings, program.select(step, bindings.symbols));
+      // A library may refuse.
+      if (!state.selections[step].library) throw;
+      state.selections[step] = program.select(step, bindings.symbols);
+      launch_step(program, state, bindings);
     }
   }
   budget_.counters().kernel_launches += std::ssize(state.calls);
 }
 
 void CudaContext::launch_step(const CudaProgram& program, ShapeState& state,
-                              const Bindings& bindings, const Selection& selection) {
-  workspace_.prepare(selection);
-  KernelCall call = program.call(state.calls.size(), selection, bindings);
-  launch_call(program, state.calls.size(), call,
-              state.calls.empty() ? nullptr : &state.calls.back());
+                              const Bindings& bindings) {
+  const size_t step = state.calls.size();
+  const Selection& selection = state.selections[step];
+  KernelCall call = program.call(step, selection, bindings);
+  launch_call(program, step, call, step > 0 ? &state.calls.back() : nullptr);
   state.calls.push_back(std::move(call));
-  state.selections.push_back(selection);
   if (selection.library)
     ++(selection.library->is_cudnn() ? state.cudnn_steps : state.cublaslt_steps);
+}
+
+void CudaContext::pin(const std::shared_ptr<const Program>& program, const ShapeState& state) {
+  workspace_.pin();
+  pinned_.insert(program);
+  for (const Selection& selection : state.selections) {
+    pinned_.insert({selection.module, selection.library});
+  }
 }
 
 void CudaContext::launch_again(const CudaProgram& program, ShapeState& state,
@@ -222,7 +261,7 @@ void CudaContext::launch_again(const CudaProgram& program, ShapeState& state,
     state.calls[step] = program.call(step, state.selections[step], bindings);
     if (state.graph) state.graph->update(step, state.calls[step]);
   }
-  if (state.graph && intervals_ == nullptr) {
+  if (state.graph && intervals_ == nullptr && !is_captured()) {
     state.graph->replay(stream_);
     ++budget_.counters().graph_replays;
   } else {
@@ -267,14 +306,14 @@ std::vector<std::string> CudaContext::describe(const Program& erased, Symbols sy
 }
 
 void CudaContext::record(std::vector<Interval>* intervals) {
-  if (intervals != nullptr && !timer_)
-    timer_.emplace(budget_, modules_, stream_, options_.use_graphs);
+  if (intervals != nullptr && !timer_) timer_.emplace(budget_, modules_, stream_);
   intervals_ = intervals;
 }
 
 void CudaContext::trim() {
-  synchronize();
   const UseGpu use(gpu_);
+  if (is_captured()) return;
+  synchronize();
   states_.clear();
   timer_.reset();
   record(intervals_);
@@ -303,6 +342,11 @@ void CudaContext::hold(const Tensor& tensor) {
 void CudaContext::copy(const Tensor& from, const Tensor& to, const RowCopy& rows) {
   if (rows.width == 0 || rows.rows == 0) return;
   const UseGpu use(gpu_);
+  if ((on_host(from) || on_host(to)) && is_captured()) {
+    fail(ErrorCode::InvalidArgument,
+         "the session's stream is being captured, and a captured run cannot copy to or from the "
+         "host. Bind all inputs and outputs on the GPU");
+  }
   if (intervals_ == nullptr) return enqueue_copy(from, to, rows);
   // By the host's clock, since its copy through pinned memory is part of the cost.
   staging_.finish();
@@ -348,8 +392,14 @@ void CudaContext::enqueue_copy(const Tensor& from, const Tensor& to, const RowCo
   }
 }
 
+void CudaContext::detach() {
+  const UseGpu use(gpu_);
+  if (!is_captured()) SUBITO_CUDA(cuEventRecord, finished_.get(), stream_);
+}
+
 void CudaContext::synchronize() {
   const UseGpu use(gpu_);
+  if (is_captured()) return;  // Nothing has run.
   staging_.finish();
   const char* failure = workspace_.take_failure();
   // The message belongs to one of the programs.

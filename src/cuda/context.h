@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "cuda/staging.h"
@@ -27,6 +28,7 @@ class CudaContext : public Context {
            std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
   void copy(const Tensor& from, const Tensor& to, const RowCopy& rows) override;
   void synchronize() override;
+  void detach() override;
   void tune(const Program& program, Symbols symbols, const TuningProgress& progress,
             const std::stop_token& stop) override;
   std::vector<std::string> describe(const Program& program, Symbols symbols) override;
@@ -39,7 +41,7 @@ class CudaContext : public Context {
     int64_t runs = 0;
     std::shared_ptr<const Tuner::Result> tuning{};
     bool tuned = false;
-    // Both are empty, or have every step.
+    // Each is empty, or has every step.
     std::vector<Selection> selections{};
     std::vector<KernelCall> calls{};
     std::optional<CallGraph> graph{};
@@ -53,14 +55,14 @@ class CudaContext : public Context {
   auto with_room(const Allocation& allocation);
   void reserve_arena(const CudaProgram& program, const ShapeState& state,
                      std::span<const Tensor> inputs, std::span<const Tensor> outputs);
-  /// Gives each input and output an address, and returns the steps for which one has changed.
+  /// Gives each buffer its address, and returns the steps for which one has changed.
   std::vector<size_t> place_boundaries(const CudaProgram& program, ShapeState& state,
                                        std::span<const Tensor> inputs,
                                        std::span<const Tensor> outputs);
+  void select(const CudaProgram& program, ShapeState& state, Symbols symbols);
   void launch_first(const CudaProgram& program, ShapeState& state, const Bindings& bindings);
-  /// Appends the step to `state`, if that succeeds.
-  void launch_step(const CudaProgram& program, ShapeState& state, const Bindings& bindings,
-                   const Selection& selection);
+  /// Appends the step's call to `state`, if that succeeds.
+  void launch_step(const CudaProgram& program, ShapeState& state, const Bindings& bindings);
   void launch_again(const CudaProgram& program, ShapeState& state, const Bindings& bindings,
                     std::span<const size_t> moved);
   /// Launches a step's call, unless the request is being timed.
@@ -70,6 +72,10 @@ class CudaContext : public Context {
   void enqueue_copy(const Tensor& from, const Tensor& to, const RowCopy& rows);
   /// Keeps GPU memory that is not ours alive until the work on it is done.
   void hold(const Tensor& tensor);
+  /// Whether the host program is capturing its stream into a graph.
+  bool is_captured() const { return !own_stream_ && is_capturing(stream_); }
+  /// Keeps all that a captured run uses, since that graph may be replayed at any time.
+  void pin(const std::shared_ptr<const Program>& program, const ShapeState& state);
 
   Budget budget_;
   const Gpu& gpu_;
@@ -79,6 +85,7 @@ class CudaContext : public Context {
   Traffic& traffic_;
   Stream own_stream_;
   CUstream stream_;
+  Event finished_ = make_event();  ///< Recorded after each run that is not captured.
   Workspace workspace_;
   Staging staging_;
   std::shared_ptr<TensorPool> pool_;
@@ -86,6 +93,8 @@ class CudaContext : public Context {
   std::vector<std::shared_ptr<const Program>> held_programs_;
   std::vector<Tensor> held_tensors_;
   size_t held_bytes_ = 0;
+  std::set<std::shared_ptr<const void>> pinned_;
+  std::vector<Tensor> pinned_tensors_;
   std::vector<Interval>* intervals_ = nullptr;
   std::optional<StepTimer> timer_;
 };

@@ -54,8 +54,30 @@ std::pair<std::string, std::string> explain_start(const Driver& api, CUresult re
   return {report, in_container() ? kContainerRemedy : "sudo modprobe nvidia nvidia-uvm"};
 }
 
+/// What `cuInit` would find, by the management library, which a forked child does not suffer from.
+CUresult foresee_start() {
+  const std::string visible = environment_variable("CUDA_VISIBLE_DEVICES");
+  if (has_environment_variable("CUDA_VISIBLE_DEVICES") && (visible.empty() || visible[0] == '-')) {
+    return CUDA_ERROR_NO_DEVICE;
+  }
+  const std::optional<SharedLibrary> nvml = SharedLibrary::open("libnvidia-ml.so.1");
+  int (*start)() = nullptr;
+  int (*count_gpus)(unsigned*) = nullptr;
+  int (*stop)() = nullptr;
+  if (!nvml || !nvml->find("nvmlInit_v2", start) ||
+      !nvml->find("nvmlDeviceGetCount_v2", count_gpus) || !nvml->find("nvmlShutdown", stop)) {
+    return CUDA_SUCCESS;
+  }
+  unsigned count = 0;
+  if (start() == 0) {
+    count_gpus(&count);
+    stop();
+  }
+  return count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
 /// Fills in `api`, if the driver is usable.
-Finding open_driver(Driver& api) {
+Finding open_driver(Driver& api, bool starts = true) {
   Finding finding{.name = "driver", .state = Finding::State::Blocking};
   const std::optional<SharedLibrary> library = SharedLibrary::open("libcuda.so.1");
   if (!library) {
@@ -75,7 +97,7 @@ Finding open_driver(Driver& api) {
   // The file that the link leads to is named for the driver's own version.
   finding.path = library->real_path();
   finding.version = fmt::format("CUDA {}.{}", api.version / 1000, api.version % 1000 / 10);
-  const CUresult result = complete ? api.cuInit(0) : CUDA_SUCCESS;
+  const CUresult result = !complete ? CUDA_SUCCESS : starts ? api.cuInit(0) : foresee_start();
   if (result != CUDA_SUCCESS) {
     std::tie(finding.problem, finding.remedy) = explain_start(api, result);
   } else if (api.version < kOldestDriver || !complete) {
@@ -123,6 +145,15 @@ const Driver& driver() {
 Finding inspect_driver() {
   Driver unused;
   return open_driver(unused);
+}
+
+int peek_at_driver() {
+  static const int kVersion = [] {
+    Driver opened;
+    require(open_driver(opened, /*starts=*/false));
+    return opened.version;
+  }();
+  return kVersion;
 }
 
 void fail_driver_call(CUresult result, const char* call) {

@@ -21,15 +21,13 @@ namespace subito::cuda {
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)                 \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                        \
   X(cuEventElapsedTime) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost)              \
-  X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap)            \
-  X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetAllocationGranularity) X(cuMemcpyAsync)                \
+  X(cuMemcpyAsync) X(cuEventQuery) X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode)     \
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpy2DAsync) X(cuMemsetD8Async)                  \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncGetAttribute)               \
   X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuGraphCreate) X(cuGraphDestroy)                     \
   X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute) X(cuGraphInstantiateWithFlags)          \
   X(cuGraphExecDestroy) X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch) X(cuGraphUpload)        \
-  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) X(cuStreamBeginCapture)                     \
-  X(cuStreamEndCapture) X(cuGraphAddChildGraphNode)
+  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
 // clang-format on
 
 /// The driver's entry points, from libcuda.so.1.
@@ -47,6 +45,9 @@ struct Driver {
 const Driver& driver();
 
 Finding inspect_driver();
+/// The driver's version, as `Driver::version`, without starting CUDA. Throws `DeviceUnavailable` if
+/// it is plain even so that there is no GPU to use.
+int peek_at_driver();
 
 [[noreturn]] void fail_driver_call(CUresult result, const char* call);
 

@@ -87,9 +87,11 @@ UseGpu::UseGpu(const Gpu& gpu) {
   } else {
     driver().cuCtxSetCurrent(gpu.context());
   }
+  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 UseGpu::~UseGpu() {
+  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
   if (previous_ != nullptr) driver().cuCtxSetCurrent(previous_);
 }
 
@@ -97,6 +99,12 @@ Stream make_stream() {
   CUstream stream = nullptr;
   SUBITO_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
   return Stream(stream);
+}
+
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return driver().cuStreamIsCapturing(stream, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 Event make_event(unsigned flags) {

@@ -40,6 +40,8 @@ class Gpu {
 };
 
 /// Makes a GPU current on this thread, and afterwards gives the host program its own back.
+/// Meanwhile the thread's capture mode is relaxed, or an allocation or a wait here would invalidate
+/// a graph that the host program is capturing anywhere in the process.
 class UseGpu {
  public:
   explicit UseGpu(const Gpu& gpu);
@@ -49,6 +51,7 @@ class UseGpu {
 
  private:
   CUcontext previous_ = nullptr;
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// Owns a handle that the driver's function `Destroy` frees. Errors are dropped: by then the GPU
@@ -65,6 +68,8 @@ using Event = Owned<CUevent, &Driver::cuEventDestroy>;
 
 /// It does not wait for the default stream.
 Stream make_stream();
+/// Whether work on it would go into a graph, or spoil the capture of one on another stream.
+bool is_capturing(CUstream stream);
 Event make_event(unsigned flags = CU_EVENT_DISABLE_TIMING);
 
 }  // namespace subito::cuda

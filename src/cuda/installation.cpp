@@ -2,11 +2,32 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/mutex.h"
 #include "base/text.h"
+#include "cuda/backend.h"
 
 namespace subito::cuda {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+struct Preferred {
+  Mutex mutex;
+  std::vector<fs::path> folders;
+};
+
+Preferred& preferred() {
+  static auto* const kPreferred = new Preferred;  // The tuner may ask while the process ends.
+  return *kPreferred;
+}
+
+}  // namespace
+
+void prefer_library_folders(std::vector<fs::path> folders) {
+  const std::scoped_lock lock(preferred().mutex);
+  preferred().folders = std::move(folders);
+}
 
 std::vector<fs::path> search_folders() {
   std::vector<fs::path> folders{""};
@@ -28,6 +49,8 @@ std::vector<fs::path> library_folders() {
     folders.insert(folders.begin() + 1,
                    {beside, beside / "../../cudnn/lib", beside / "../../cublas/lib"});
   }
+  const std::scoped_lock lock(preferred().mutex);
+  folders.insert(folders.begin(), preferred().folders.begin(), preferred().folders.end());
   return folders;
 }
 
@@ -41,6 +64,7 @@ std::vector<std::string> as_text(const std::vector<fs::path>& folders) {
 }
 
 std::optional<SharedLibrary> find_nvidia_library(const std::string& file) {
+  if (auto loaded = SharedLibrary::if_loaded(file)) return loaded;
   for (const fs::path& folder : library_folders()) {
     if (auto library = SharedLibrary::open(folder / file)) return library;
   }

@@ -16,7 +16,7 @@ inline constexpr const char* kLoaderPath = "the loader's path";
 /// Where NVRTC is looked for. The empty path stands for the loader's own search, which covers
 /// NVIDIA's wheels through our run path, and a copy that PyTorch has loaded.
 std::vector<std::filesystem::path> search_folders();
-/// Where the other libraries are: the same, and beside NVRTC.
+/// Where the other libraries are: the preferred folders, then the same, and beside NVRTC.
 std::vector<std::filesystem::path> library_folders();
 std::vector<std::string> as_text(const std::vector<std::filesystem::path>& folders);
 

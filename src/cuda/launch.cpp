@@ -1,7 +1,6 @@
 #include "cuda/launch.h"
 
 #include <array>
-#include <shared_mutex>
 
 #include "base/error.h"
 
@@ -34,35 +33,8 @@ CUDA_KERNEL_NODE_PARAMS node_parameters(const KernelCall& call, std::array<void*
   return parameters;
 }
 
-/// A capture holds this alone. It would make a wait for the whole GPU fail, and could take in
-/// another thread's work on a library's inner streams.
-std::shared_mutex& capture_gate() {
-  static auto* const gate = new std::shared_mutex;
-  return *gate;
-}
-
 void run(const LibraryCall& call, CUstream stream) {
-  const std::shared_lock lock(capture_gate());
   call.plan->run(call.pointers, call.workspace, stream);
-}
-
-using Graph = Owned<CUgraph, &Driver::cuGraphDestroy>;
-
-/// Null if the library, or another thread of the host program, has spoilt the capture.
-Graph capture(const LibraryCall& call) {
-  const Stream stream = make_stream();
-  const std::scoped_lock lock(capture_gate());
-  SUBITO_CUDA(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED);
-  bool whole = true;
-  try {
-    call.plan->run(call.pointers, call.workspace, stream.get());
-  } catch (const std::exception&) {
-    whole = false;
-  }
-  CUgraph captured = nullptr;
-  whole &= driver().cuStreamEndCapture(stream.get(), &captured) == CUDA_SUCCESS;
-  Graph graph(captured);
-  return whole ? std::move(graph) : nullptr;
 }
 
 /// With `overlap`, it may start before `previous` has ended.
@@ -120,19 +92,6 @@ void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream,
   SUBITO_CUDA(cuLaunchKernelEx, &config, call.function, pointers.data(), nullptr);
 }
 
-CUresult synchronize_gpu() {
-  const std::shared_lock lock(capture_gate());
-  return driver().cuCtxSynchronize();
-}
-
-CallGraph::CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu, bool captures) {
-  try {
-    build(calls, gpu, captures);
-  } catch (const Error&) {
-    build(calls, gpu, false);  // The driver takes only some kinds of node in a child graph.
-  }
-}
-
 CUgraph CallGraph::last_graph() {
   if (!pieces_.back().graph) {
     CUgraph graph = nullptr;
@@ -142,23 +101,14 @@ CUgraph CallGraph::last_graph() {
   return pieces_.back().graph.get();
 }
 
-void CallGraph::build(std::span<const KernelCall> calls, const GpuInfo& gpu, bool captures) {
-  pieces_ = std::vector<Piece>(1);
-  places_.clear();
+CallGraph::CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu) : pieces_(1) {
   const bool overlap = gpu.has_dependent_launch() && driver().cuGraphAddDependencies_v2 != nullptr;
   CUgraphNode previous = nullptr;
   bool follows_kernel = false;
   for (const KernelCall& call : calls) {
     if (call.library) {
-      CUgraphNode node = nullptr;
-      if (const Graph child =
-              captures && !call.library->rebinds ? capture(*call.library) : nullptr) {
-        SUBITO_CUDA(cuGraphAddChildGraphNode, &node, last_graph(), &previous,
-                    previous != nullptr ? 1 : 0, child.get());
-      } else {
-        pieces_.push_back({call.library});
-      }
-      previous = node;
+      pieces_.push_back({call.library});
+      previous = nullptr;
       follows_kernel = false;
     }
     if (call.has_kernel()) {
@@ -178,7 +128,7 @@ void CallGraph::build(std::span<const KernelCall> calls, const GpuInfo& gpu, boo
 
 void CallGraph::update(size_t index, const KernelCall& call) {
   Piece& piece = pieces_[places_[index].piece];
-  if (call.library && call.library->rebinds) piece.library = call.library;
+  if (call.library) piece.library = call.library;
   if (!call.has_kernel()) return;
   std::array<void*, 2> pointers = arguments(call.launch);
   const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters(call, pointers);

@@ -14,7 +14,6 @@ struct LibraryCall {
   const LibraryPlan* plan = nullptr;
   LibraryPlan::Pointers pointers{};
   void* workspace = nullptr;
-  bool rebinds = false;  ///< Whether the pointers may be others on the next run.
 };
 
 struct KernelCall {
@@ -32,16 +31,12 @@ struct KernelCall {
 void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream,
             const KernelCall* previous = nullptr);
 
-/// Waits for all work on the current GPU, at a moment when no library call is being captured.
-CUresult synchronize_gpu();
-
 /// Calls in a row, as a CUDA graph. It is built from explicit nodes, since a stream capture would
-/// make a synchronisation on any other thread of the host program fail. Only library calls are
-/// captured, each alone. One that rebinds, or whose capture fails, is made anew by each replay,
-/// between two graphs.
+/// make a synchronisation on any other thread of the host program fail. So a library's call is made
+/// anew by each replay, between two graphs.
 class CallGraph {
  public:
-  CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu, bool captures = true);
+  CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu);
 
   /// Gives call number `index` new arguments. Replays already begun keep the old ones.
   void update(size_t index, const KernelCall& call);
@@ -61,7 +56,6 @@ class CallGraph {
     CUgraphNode kernel = nullptr;
   };
 
-  void build(std::span<const KernelCall> calls, const GpuInfo& gpu, bool captures);
   CUgraph last_graph();
 
   std::vector<Piece> pieces_;

@@ -45,60 +45,29 @@ DeviceMemory::~DeviceMemory() {
   budget_.give_back(bytes_);
 }
 
-Arena::Arena(Budget budget) : budget_(std::move(budget)) {
-  properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, budget_.gpu().index()};
-  SUBITO_CUDA(cuMemGetAllocationGranularity, &granule_, &properties_,
-              CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-  capacity_ = round_up_bytes(budget_.gpu().total_bytes(), granule_);
-  SUBITO_CUDA(cuMemAddressReserve, &base_, capacity_, 0, 0, 0);
-}
-
-Arena::~Arena() {
-  const UseGpu use(budget_.gpu());
-  release();
-  driver().cuMemAddressFree(base_, capacity_);
-}
-
 void Arena::release() {
-  CUdeviceptr piece_address = base_;
-  for (const size_t piece : std::exchange(pieces_, {})) {
-    driver().cuMemUnmap(piece_address, piece);
-    piece_address += piece;
+  if (block_ && !pinned_.contains(block_)) {
+    SUBITO_CUDA(cuStreamSynchronize, stream_);
   }
-  budget_.give_back(std::exchange(size_, 0));
+  block_.reset();
 }
 
 bool Arena::reserve(size_t bytes) {
-  if (bytes <= size_ && size_ > 0) return false;
+  if (block_ && bytes <= block_->size()) return false;
   // Some headroom, so that slowly rising sizes do not grow it every time.
   constexpr size_t kMostHeadroom = size_t{32} << 20;
+  constexpr size_t kPage = size_t{2} << 20;
+  const size_t roomy = std::max<size_t>(bytes + std::min(bytes / 2, kMostHeadroom), 1);
+  // What is pending on a captured stream cannot be waited for.
+  if (is_capturing(stream_)) pin();
+  release();
   try {
-    grow(bytes + std::min(bytes / 2, kMostHeadroom));
+    block_ = std::make_shared<DeviceMemory>(budget_, round_up_bytes(roomy, kPage));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::OutOfMemory) throw;
-    grow(bytes);
+    block_ = std::make_shared<DeviceMemory>(budget_, bytes);
   }
   return true;
-}
-
-void Arena::grow(size_t bytes) {
-  const size_t piece = round_up_bytes(std::max<size_t>(bytes, 1), granule_) - size_;
-  budget_.take(piece, [&] {
-    if (piece > capacity_ - size_) return CUDA_ERROR_OUT_OF_MEMORY;
-    CUmemGenericAllocationHandle handle = 0;
-    CUresult result = driver().cuMemCreate(&handle, piece, &properties_, 0);
-    if (result != CUDA_SUCCESS) return result;
-    result = driver().cuMemMap(base_ + size_, piece, 0, handle, 0);
-    driver().cuMemRelease(handle);  // The mapping keeps the memory.
-    if (result != CUDA_SUCCESS) return result;
-    const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    result = driver().cuMemSetAccess(base_ + size_, piece, &access, 1);
-    if (result != CUDA_SUCCESS) driver().cuMemUnmap(base_ + size_, piece);
-    return result;
-  });
-  pieces_.push_back(piece);
-  size_ += piece;
 }
 
 Tensor TensorPool::allocate(DType dtype, std::vector<int64_t> shape) {

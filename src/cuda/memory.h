@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "cuda/gpu.h"
@@ -50,31 +51,25 @@ class DeviceMemory {
   CUdeviceptr address_ = 0;
 };
 
-/// Memory that grows without moving, so that launches and graphs made earlier stay valid. Its user
-/// waits for its own work before destroying it.
+/// One stream's scratch memory. It moves when it grows.
 class Arena {
  public:
-  explicit Arena(Budget budget);
-  ~Arena();
-  Arena(const Arena&) = delete;
-  Arena& operator=(const Arena&) = delete;
+  Arena(Budget budget, CUstream stream) : budget_(std::move(budget)), stream_(stream) {}
 
-  CUdeviceptr base() const { return base_; }
+  CUdeviceptr base() const { return block_ ? block_->address() : 0; }
+  size_t size() const { return block_ ? block_->size() : 0; }
   /// Makes sure of at least `bytes`, and tells whether it had to grow.
   bool reserve(size_t bytes);
-  /// Gives the memory back, and keeps the addresses.
+  /// Gives the memory back, once the stream has done with it.
   void release();
+  /// A graph of the host program's has the present addresses, so they stay valid to the end.
+  void pin() { pinned_.insert(block_); }
 
  private:
-  void grow(size_t bytes);
-
   Budget budget_;
-  CUmemAllocationProp properties_{};
-  size_t granule_ = 0;
-  size_t capacity_ = 0;
-  CUdeviceptr base_ = 0;
-  size_t size_ = 0;
-  std::vector<size_t> pieces_;
+  CUstream stream_;
+  std::shared_ptr<DeviceMemory> block_;
+  std::set<std::shared_ptr<DeviceMemory>> pinned_;
 };
 
 /// Tensors for one stream. A dropped tensor's memory is used again without waiting, since whatever

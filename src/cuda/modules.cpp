@@ -37,16 +37,11 @@ Modules::Modules(const Gpu& gpu, DiskCache& cache, Counters& counters)
       counters_(counters),
       compiler_(gpu.info().arch, driver().version, gpu.is_emulating()) {}
 
-std::string Modules::image_of(const std::string& source, For whom) {
-  const std::string key = compiler_.identity() + source;
-  if (std::optional<std::string> image = cache_.read(key)) {
-    if (whom == For::Request) ++counters_.kernel_cache_hits;
-    return std::move(*image);
-  }
+std::string Modules::compile(const std::string& source, For whom) {
   if (dumps("kernels")) fmt::print(stderr, "{}", source);
   std::string image = compiler_.compile(source);
   if (whom == For::Request) ++counters_.kernels_compiled;
-  cache_.write(key, image);
+  cache_.write(compiler_.identity() + source, image);
   return image;
 }
 
@@ -72,6 +67,15 @@ std::vector<std::shared_ptr<const Module>> Modules::load(const std::vector<std::
     }
   }
 
+  // On this thread, since each new one takes an arena of the heap that it never gives back.
+  std::erase_if(missing, [&](Wanted* wanted) {
+    const std::optional<std::string> image = cache_.read(compiler_.identity() + *wanted->source);
+    if (!image) return false;
+    if (whom == For::Request) ++counters_.kernel_cache_hits;
+    wanted->module = std::make_shared<const Module>(gpu_, *image);
+    return true;
+  });
+
   // Longer texts take longer, so they start first. Tuning leaves cores to the requests.
   std::ranges::sort(missing, std::greater(),
                     [](const Wanted* wanted) { return wanted->source->size(); });
@@ -80,7 +84,7 @@ std::vector<std::shared_ptr<const Module>> Modules::load(const std::vector<std::
   pool.for_each(std::ssize(missing), [&](int64_t index, int /*worker*/) {
     if (stop.stop_requested()) fail(ErrorCode::Cancelled, "compiling was stopped");
     missing[index]->module =
-        std::make_shared<const Module>(gpu_, image_of(*missing[index]->source, whom));
+        std::make_shared<const Module>(gpu_, compile(*missing[index]->source, whom));
   });
 
   const std::scoped_lock lock(mutex_);

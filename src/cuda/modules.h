@@ -45,7 +45,7 @@ class Modules {
   const Compiler& compiler() const { return compiler_; }
 
  private:
-  std::string image_of(const std::string& source, For whom);
+  std::string compile(const std::string& source, For whom);
 
   const Gpu& gpu_;
   DiskCache& cache_;

@@ -102,7 +102,8 @@ void report(const Kernel& kernel, Symbols symbols, const Problem& problem,
 
 std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbols,
                                       const Budget& budget, Modules& modules, DiskCache& cache,
-                                      const TuningProgress& progress, const std::stop_token& stop) {
+                                      bool use_tf32, const TuningProgress& progress,
+                                      const std::stop_token& stop) {
   const bool dumps = subito::dumps("tuning");
   const std::string setting =
       fmt::format("tuning {} {} ", budget.gpu().info().name, modules.compiler().identity());
@@ -127,7 +128,8 @@ std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbol
   };
   const UseGpu use(budget.gpu());
   std::optional<Stopwatch> stopwatch;
-  if (std::ranges::any_of(problems, is_open)) stopwatch.emplace(program, symbols, budget);
+  if (std::ranges::any_of(problems, is_open))
+    stopwatch.emplace(program, symbols, budget, modules, use_tf32);
   std::vector<Selection> selections;
   for (size_t step = 0; step < program.step_count(); ++step) {
     auto& [key, problem] = *problem_of[step];

@@ -9,6 +9,7 @@ namespace subito::cuda {
 /// checked, and the times go to standard error.
 std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbols,
                                       const Budget& budget, Modules& modules, DiskCache& cache,
-                                      const TuningProgress& progress, const std::stop_token& stop);
+                                      bool use_tf32, const TuningProgress& progress,
+                                      const std::stop_token& stop);
 
 }  // namespace subito::cuda

@@ -16,10 +16,9 @@ extern "C" __global__ void run(subito::cuda::i64* time) { subito::cuda::read_clo
 
 }  // namespace
 
-StepTimer::StepTimer(Budget budget, Modules& modules, CUstream stream, bool captures)
+StepTimer::StepTimer(Budget budget, Modules& modules, CUstream stream)
     : budget_(std::move(budget)),
       stream_(stream),
-      captures_(captures),
       module_(modules.load({kStampSource}, Modules::For::Request)[0]) {}
 
 KernelCall StepTimer::stamp(size_t index) const {
@@ -41,7 +40,7 @@ std::vector<StepTimer::Time> StepTimer::run(const ir::Schedule& schedule,
   }
   // As a graph, or the times would be those of the host's launches. A tool needs those, though.
   std::optional<CallGraph> graph;
-  if (!is_traced()) graph.emplace(all, gpu, captures_).replay(stream_);
+  if (!is_traced()) graph.emplace(all, gpu).replay(stream_);
   for (size_t index = 0; !graph && index < all.size(); ++index) {
     const size_t after_idle = index - kIdleStamps;
     std::optional<TraceRange> range;

@@ -21,8 +21,7 @@ class StepTimer {
     Interval::Clock::duration duration;
   };
 
-  /// `captures` is as for `CallGraph`.
-  StepTimer(Budget budget, Modules& modules, CUstream stream, bool captures);
+  StepTimer(Budget budget, Modules& modules, CUstream stream);
 
   /// One call for each of the schedule's steps. Waits for them.
   std::vector<Time> run(const ir::Schedule& schedule, std::span<const KernelCall> calls);
@@ -32,7 +31,6 @@ class StepTimer {
 
   Budget budget_;
   CUstream stream_;
-  bool captures_;
   std::shared_ptr<const Module> module_;
   std::optional<DeviceMemory> stamps_;
 };

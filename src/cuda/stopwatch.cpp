@@ -10,12 +10,27 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
+#include "cuda/agreement.h"
 
 namespace subito::cuda {
+namespace {
 
-Stopwatch::Stopwatch(const CudaProgram& program, Symbols symbols, const Budget& budget)
+/// Whether a step in float32 rounds nothing to TF32, whatever the options.
+bool is_exact(const ir::Step& step) {
+  if (const auto* matmul = std::get_if<ir::MatMul>(&step.anchor)) return matmul->exact;
+  if (const auto* conv = std::get_if<ir::Conv>(&step.anchor)) return conv->exact;
+  return !std::holds_alternative<ir::Attention>(step.anchor);
+}
+
+}  // namespace
+
+Stopwatch::Stopwatch(const CudaProgram& program, Symbols symbols, const Budget& budget,
+                     Modules& modules, bool use_tf32)
     : program_(program),
       symbols_(symbols),
+      budget_(budget),
+      modules_(modules),
+      use_tf32_(use_tf32),
       gpu_(budget.gpu()),
       traffic_(Traffic::on(gpu_)),
       submissions_seen_(traffic_.submissions()),
@@ -23,10 +38,14 @@ Stopwatch::Stopwatch(const CudaProgram& program, Symbols symbols, const Budget& 
       placement_(workspace_.place(program, symbols)) {
   size_t end = placement_.bytes;
   for (const CudaProgram::Boundary& boundary : program.boundaries()) {
-    placement_.addresses[boundary.buffer] = workspace_.arena().base() + end;
+    placement_.addresses[boundary.buffer] = end;
     end += round_up(static_cast<int64_t>(bytes_of(boundary.buffer)), MemoryPlan::kAlignment);
   }
   workspace_.arena().reserve(end + MemoryPlan::kAlignment);
+  workspace_.follow(program, placement_);
+  for (const CudaProgram::Boundary& boundary : program.boundaries()) {
+    placement_.addresses[boundary.buffer] += workspace_.arena().base();
+  }
   fill_arena(end);
 }
 
@@ -103,7 +122,7 @@ double Stopwatch::elapsed(const std::function<void()>& work) {
 double Stopwatch::measure(const CallGraph& lead_in, const std::function<void()>& work) {
   lead_in.upload(stream_.get());
   const auto asked = std::chrono::steady_clock::now();
-  auto paused = traffic_.pause(stream_.get(), marker_.get());
+  auto paused = traffic_.pause(stream_.get());
   lead_in.replay(stream_.get());  // Keeps the GPU busy until the timed work has been queued.
   const double microseconds = elapsed(work);
   paused.unlock();
@@ -114,41 +133,47 @@ double Stopwatch::measure(const CallGraph& lead_in, const std::function<void()>&
   return microseconds;
 }
 
-std::vector<double> Stopwatch::sample_results(size_t step, const Selection& selection) {
-  constexpr size_t kSampleBytes = size_t{128} << 10;
-  const std::vector<int> written = ir::buffers_written(program_.schedule().steps[step]);
-  for (const int buffer : written) {
+void Stopwatch::run_afresh(size_t step, const Selection& selection) {
+  for (const int buffer : ir::buffers_written(program_.schedule().steps[step])) {
     SUBITO_CUDA(cuMemsetD8Async, placement_.addresses[buffer], 0, bytes_of(buffer), stream_.get());
   }
   run(step, selection);
-  std::vector<double> values;
-  for (const int buffer : written) {
-    const DType dtype = program_.schedule().buffers[buffer].dtype;
-    const size_t bytes = std::min(bytes_of(buffer), kSampleBytes);
-    const Tensor sample(dtype, {static_cast<int64_t>(bytes / element_size(dtype))});
-    for (const size_t offset : {size_t{0}, bytes_of(buffer) - bytes}) {
-      SUBITO_CUDA(cuMemcpyDtoHAsync, sample.data(), placement_.addresses[buffer] + offset, bytes,
-                  stream_.get());
-      SUBITO_CUDA(cuStreamSynchronize, stream_.get());
-      std::ranges::copy(to_doubles(sample), std::back_inserter(values));
-    }
-  }
-  return values;
+}
+
+Comparison Stopwatch::compare(int buffer, CUdeviceptr other) {
+  constexpr int kThreads = 256;
+  const DType dtype = program_.schedule().buffers[buffer].dtype;
+  std::shared_ptr<const Module>& module = comparers_[dtype];
+  if (!module) module = modules_.load({comparison_source(dtype)}, Modules::For::Tuner)[0];
+  const Launch all{.blocks = gpu_.info().multiprocessors,
+                   .width = kThreads,
+                   .body = {other, placement_.addresses[buffer],
+                            bytes_of(buffer) / element_size(dtype), comparison_.address()}};
+  SUBITO_CUDA(cuMemsetD8Async, comparison_.address(), 0, comparison_.size(), stream_.get());
+  launch({module->function(), all}, GpuInfo{}, stream_.get());
+  Comparison found{};
+  SUBITO_CUDA(cuMemcpyDtoHAsync, &found, comparison_.address(), sizeof found, stream_.get());
+  SUBITO_CUDA(cuStreamSynchronize, stream_.get());
+  return found;
 }
 
 bool Stopwatch::agree(size_t step, const Selection& a, const Selection& b) {
-  // Two roundings of bfloat16, the coarsest type that sums in another order can move.
-  constexpr double kTolerance = 8e-3;
-  const std::vector<double> x = sample_results(step, a);
-  const std::vector<double> y = sample_results(step, b);
-  double difference = 0;
-  double size = 0;
-  for (size_t i = 0; i < x.size(); ++i) {
-    if (!std::isfinite(x[i]) && !std::isfinite(y[i])) continue;
-    difference += (x[i] - y[i]) * (x[i] - y[i]);
-    size += std::isfinite(x[i]) ? x[i] * x[i] : 0;
-  }
-  return difference <= kTolerance * kTolerance * size;
+  const ir::Schedule& schedule = program_.schedule();
+  const ir::Step& work = schedule.steps[step];
+  const bool as_tf32 = use_tf32_ && !is_exact(work);
+  const double of_operands =
+      work.operands.empty()
+          ? 0
+          : tolerance_of(schedule.buffers[work.operands[0].buffer].dtype, as_tf32);
+  return std::ranges::all_of(ir::buffers_written(work), [&](int buffer) {
+    reference_.reserve(bytes_of(buffer));
+    run_afresh(step, a);
+    SUBITO_CUDA(cuMemcpyAsync, reference_.base(), placement_.addresses[buffer], bytes_of(buffer),
+                stream_.get());
+    run_afresh(step, b);
+    return agrees(compare(buffer, reference_.base()),
+                  std::max(of_operands, tolerance_of(schedule.buffers[buffer].dtype)));
+  });
 }
 
 bool Stopwatch::passes_nan_on(size_t step, const Selection& selection) {
@@ -158,8 +183,12 @@ bool Stopwatch::passes_nan_on(size_t step, const Selection& selection) {
   const size_t bytes = element_size(buffer.dtype);
   const CUdeviceptr first = placement_.addresses[x.buffer] + x.at.offset.evaluate(symbols_) * bytes;
   const auto count_nans = [&] {
-    return std::ranges::count_if(sample_results(step, selection),
-                                 [](double value) { return std::isnan(value); });
+    run_afresh(step, selection);
+    uint64_t nans = 0;
+    for (const int written : ir::buffers_written(program_.schedule().steps[step])) {
+      nans += compare(written, placement_.addresses[written]).nans;
+    }
+    return nans;
   };
   std::array<std::byte, 8> kept{};
   SUBITO_CUDA(cuMemcpyDtoHAsync, kept.data(), first, bytes, stream_.get());

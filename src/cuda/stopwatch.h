@@ -14,7 +14,8 @@ namespace subito::cuda {
 /// before it really produce.
 class Stopwatch {
  public:
-  Stopwatch(const CudaProgram& program, Symbols symbols, const Budget& budget);
+  Stopwatch(const CudaProgram& program, Symbols symbols, const Budget& budget, Modules& modules,
+            bool use_tf32);
   ~Stopwatch();
   Stopwatch(const Stopwatch&) = delete;
   Stopwatch& operator=(const Stopwatch&) = delete;
@@ -22,13 +23,13 @@ class Stopwatch {
   void run(size_t step, const Selection& selection);
   /// The microseconds of one launch among `repeats` in a row, with no request on the GPU.
   double time(size_t step, const Selection& selection, int repeats);
-  /// The same for a library's call, which is not captured, as that could disturb the host program.
+  /// The same for a library's call, which no graph holds.
   /// The `rival`, which takes `rival_time`, keeps the GPU busy while the calls are queued.
   double time_library(size_t step, const Selection& selection, const Selection& rival,
                       double rival_time);
   /// Enough for a steady time, and few enough that no request waits long.
   static int repeats_for(double microseconds);
-  /// Whether the two write the same values, to rounding.
+  /// Whether the two write the same values, to the rounding of their dtypes.
   bool agree(size_t step, const Selection& a, const Selection& b);
   /// Whether a NaN at the start of the first operand is seen to reach the result.
   bool passes_nan_on(size_t step, const Selection& selection);
@@ -41,20 +42,27 @@ class Stopwatch {
   double measure(const CallGraph& lead_in, const std::function<void()>& work);
   size_t bytes_of(int buffer) const;
   void fill_arena(size_t bytes);
-  /// The two ends of each buffer that the step writes, where ragged tiles are.
-  std::vector<double> sample_results(size_t step, const Selection& selection);
+  /// Clears what the step writes, and runs it.
+  void run_afresh(size_t step, const Selection& selection);
+  /// A buffer against memory of the same size.
+  Comparison compare(int buffer, CUdeviceptr other);
 
   const CudaProgram& program_;
   Symbols symbols_;
+  Budget budget_;
+  Modules& modules_;
+  bool use_tf32_;
   const Gpu& gpu_;
   Traffic& traffic_;
   int64_t submissions_seen_;
   Stream stream_ = make_stream();
-  Event marker_ = make_event();
   Event start_ = make_event(CU_EVENT_DEFAULT);
   Event end_ = make_event(CU_EVENT_DEFAULT);
   Workspace workspace_;
   Workspace::Placement placement_;
+  Arena reference_{budget_, stream_.get()};  ///< A copy of the results that others must agree with.
+  DeviceMemory comparison_{budget_, sizeof(Comparison)};
+  std::map<DType, std::shared_ptr<const Module>> comparers_;
 };
 
 }  // namespace subito::cuda

@@ -11,22 +11,33 @@ Traffic& Traffic::on(const Gpu& gpu) {
   return (*all)[gpu.index()];
 }
 
-void Traffic::add_stream(CUstream stream) {
-  const std::scoped_lock lock(gate_);
-  streams_.insert(stream);
+void Traffic::add(CUevent finished) {
+  const std::scoped_lock lock(events_mutex_);
+  events_.insert(finished);
 }
 
-void Traffic::remove_stream(CUstream stream) {
-  const std::scoped_lock lock(gate_);
-  streams_.extract(stream);
+void Traffic::remove(CUevent finished) {
+  const std::scoped_lock lock(events_mutex_);
+  events_.erase(finished);
 }
 
-std::unique_lock<std::shared_mutex> Traffic::pause(CUstream stream, CUevent marker) {
-  std::unique_lock lock(gate_);
-  for (CUstream other : streams_) {
-    SUBITO_CUDA(cuEventRecord, marker, other);
-    SUBITO_CUDA(cuStreamWaitEvent, stream, marker, 0);
+void Traffic::wait(std::optional<CUstream> stream) {
+  // A capture cannot depend on work outside it.
+  const bool on_stream = stream && !is_capturing(*stream);
+  const std::shared_lock lock(events_mutex_);
+  for (CUevent finished : events_) {
+    if (driver().cuEventQuery(finished) != CUDA_ERROR_NOT_READY) continue;
+    if (on_stream) {
+      SUBITO_CUDA(cuStreamWaitEvent, *stream, finished, 0);
+    } else {
+      SUBITO_CUDA(cuEventSynchronize, finished);
+    }
   }
+}
+
+std::unique_lock<std::shared_mutex> Traffic::pause(CUstream stream) {
+  std::unique_lock lock(gate_);
+  wait(stream);
   return lock;
 }
 

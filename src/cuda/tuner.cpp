@@ -10,7 +10,8 @@ constexpr size_t kRememberedShapes = 256;
 }  // namespace
 
 Tuner::Tuner(const CudaOptions& options, Budget budget, Modules& modules, DiskCache& cache)
-    : budget_(std::move(budget)),
+    : use_tf32_(options.use_tf32),
+      budget_(std::move(budget)),
       modules_(modules),
       cache_(cache),
       libraries_(options, budget_, modules, cache),
@@ -54,7 +55,7 @@ std::shared_ptr<const Tuner::Result> Tuner::tune_now(const CudaProgram& program,
                                                      const TuningProgress& progress,
                                                      const std::stop_token& stop) {
   auto result = std::make_shared<Result>();
-  result->selections = search(program, symbols, progress, stop);
+  result->selections = search(program, symbols, true, progress, stop);
   result->ready = true;
   ++budget_.counters().shapes_tuned;
   ShapeKey key{program.id(), {symbols.begin(), symbols.end()}};
@@ -63,14 +64,14 @@ std::shared_ptr<const Tuner::Result> Tuner::tune_now(const CudaProgram& program,
   return results_.insert(std::move(key), std::move(result));
 }
 
-std::vector<Selection> Tuner::search(const CudaProgram& program, Symbols symbols,
+std::vector<Selection> Tuner::search(const CudaProgram& program, Symbols symbols, bool for_request,
                                      const TuningProgress& progress, const std::stop_token& stop) {
   const auto all_but_last = [&](size_t done, size_t total) {
     if (progress && done < total) progress(done, total);
   };
   std::vector<Selection> selections =
-      search_fastest(program, symbols, budget_, modules_, cache_, all_but_last, stop);
-  libraries_.compete(program, symbols, selections, stop);
+      search_fastest(program, symbols, budget_, modules_, cache_, use_tf32_, all_but_last, stop);
+  libraries_.compete(program, symbols, selections, for_request, stop);
   if (progress) progress(program.step_count(), program.step_count());
   return selections;
 }
@@ -81,7 +82,7 @@ bool Tuner::work_on(const Job& job, const std::stop_token& stop) {
   if (!program || !result) return true;
   bool tuned = false;
   try {
-    result->selections = search(*program, job.symbols, {}, stop);
+    result->selections = search(*program, job.symbols, false, {}, stop);
     tuned = true;
   } catch (const std::exception&) {
     if (stop.stop_requested()) return false;

@@ -44,6 +44,8 @@ class Tuner {
 
   Tuner(const CudaOptions& options, Budget budget, Modules& modules, DiskCache& cache);
 
+  void start_libraries(const CudaProgram& program) const { libraries_.start_ahead(program); }
+
   /// The result, if these sizes have been asked for.
   std::shared_ptr<const Result> find(const ShapeKey& key);
   /// Returns at once. A thread does the work, unless all callers have dropped the result by then.
@@ -75,12 +77,13 @@ class Tuner {
     std::weak_ptr<Result> result;
   };
 
-  std::vector<Selection> search(const CudaProgram& program, Symbols symbols,
+  std::vector<Selection> search(const CudaProgram& program, Symbols symbols, bool for_request,
                                 const TuningProgress& progress, const std::stop_token& stop);
   /// False if the job was stopped.
   bool work_on(const Job& job, const std::stop_token& stop);
   void serve(const std::stop_token& stop);
 
+  bool use_tf32_;
   Budget budget_;
   Modules& modules_;
   DiskCache& cache_;

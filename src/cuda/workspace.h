@@ -16,16 +16,26 @@ class Workspace {
   struct Placement {
     std::vector<uint64_t> addresses;  ///< By buffer. Inputs and outputs are left to the caller.
     size_t bytes = 0;                 ///< How much of the arena its temporaries take.
+    /// The bases of the arena and of the libraries' scratch, when it last followed them.
+    uint64_t arena = 0;
+    uint64_t library_scratch = 0;
     std::vector<std::unique_ptr<DeviceMemory>> isolated{};
   };
+  /// It must `follow` before it is used.
   Placement place(const CudaProgram& program, Symbols symbols) const;
+  /// Moves the temporaries to where the arena now is. Returns whether anything had moved.
+  bool follow(const CudaProgram& program, Placement& placement) const;
   Bindings bindings(const Placement& placement, Symbols symbols) const;
 
   /// Makes room for what a library needs to run its step, if one does.
   void prepare(const Selection& selection);
 
   Arena& arena() { return arena_; }
-  /// Once no work is pending. What was prepared must be prepared again.
+  void pin() {
+    arena_.pin();
+    library_scratch_.pin();
+  }
+  /// What was prepared must be prepared again.
   void release_scratch() { library_scratch_.release(); }
   /// After a synchronisation: what a kernel reported since the last call, or null.
   const char* take_failure();

@@ -98,11 +98,12 @@ bool Binder::learn(Equalities& equalities) const {
   for (const ir::Guard& guard : graph_.assumptions().guards()) {
     if (guard.test != ir::Guard::Test::Zero) continue;
     for (const int index : ir::linear_symbols(guard.value)) {
-      const auto& [key, symbol] = symbols_[index];
+      if (!symbols_.contains(index)) continue;
+      const auto& [key, symbol] = symbols_.at(index);
       for (const Dim& other : {symbol - guard.value, symbol + guard.value}) {
         if (other.is_constant()) learned |= equalities.fix(key);
-        if (const auto twin = other.as_symbol()) {
-          learned |= equalities.unite(key, symbols_[*twin].key);
+        if (const auto twin = other.as_symbol(); twin && symbols_.contains(*twin)) {
+          learned |= equalities.unite(key, symbols_.at(*twin).key);
         }
       }
     }
@@ -117,7 +118,7 @@ std::vector<Dim> Binder::to_dims(const std::vector<Probe>& probes) const {
     if (probe.kind == Probe::Kind::Fixed) {
       dims.emplace_back(probe.value);
     } else {
-      const Dim& symbol = symbols_[probe.value].dim;
+      const Dim& symbol = symbols_.at(static_cast<int>(probe.value)).dim;
       dims.push_back(probe.kind == Probe::Kind::Negative ? -1 - symbol : symbol);
     }
   }
@@ -178,8 +179,9 @@ bool Binder::was_always(Slot slot, Probes which, size_t count, size_t index, int
 
 int Binder::symbol_for(Equalities::Key key, int64_t example) {
   key = equalities_.leader(key);
-  const auto [entry, is_new] = symbol_indices_.try_emplace(key, static_cast<int>(symbols_.size()));
-  if (is_new) symbols_.push_back({key, graph_.assumptions().add_symbol(example)});
+  const auto next = static_cast<int>(graph_.assumptions().examples().size());
+  const auto [entry, is_new] = symbol_indices_.try_emplace(key, next);
+  if (is_new) symbols_[next] = {key, graph_.assumptions().add_symbol(example)};
   return entry->second;
 }
 

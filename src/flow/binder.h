@@ -94,7 +94,7 @@ class Binder {
   ArenaMap<Slot, size_t> source_indices_;
   std::vector<Feed> feeds_;  ///< By input of the graph.
   ArenaMap<Equalities::Key, int, Equalities::KeyHash> symbol_indices_;
-  std::vector<Symbol> symbols_;
+  ArenaMap<int, Symbol> symbols_;  ///< By index. Those that have a definition are missing.
 };
 
 }  // namespace subito::flow

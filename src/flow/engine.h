@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/lru.h"
+#include "base/mutex.h"
 #include "flow/interpreter.h"
 
 namespace subito::flow {
@@ -60,7 +61,7 @@ class Engine {
   std::unique_ptr<Backend> backend_;
   Shared shared_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Lru<PlanKey, std::shared_ptr<const Plan>> plans_{kMaxPlans};
   std::vector<std::unique_ptr<Interpreter>> idle_;
 };

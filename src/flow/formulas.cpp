@@ -109,6 +109,10 @@ Texts Formulas::add_segment(const Variant& variant, std::span<const int64_t> sym
       return source.elements.size() == 1 ? value : fmt::format("{}[{}]", value, index);
     });
   }
+  for (const ir::Definition& definition : variant.definitions) {
+    formulas[definition.symbol] =
+        define(fmt::format("size({})", sizes_.size()), symbols[definition.symbol]);
+  }
   for (const Result& result : variant.results) add_result(result, formulas);
   return formulas;
 }

@@ -1,9 +1,23 @@
 #include "flow/importer.h"
 
+#include <algorithm>
+
 #include "onnx/limits.h"
 #include "onnx/registry.h"
 
 namespace subito::flow {
+namespace {
+
+ir::Value with_short_sizes(ir::Value value) {
+  ir::Assumptions& assume = value.graph().assumptions();
+  const auto is_short = [&](const ir::Dim& size) { return assume.shorten(size) == size; };
+  if (std::ranges::all_of(value.shape(), is_short)) return value;
+  ir::View renamed = whole_view(value);
+  for (ir::View::Axis& axis : renamed.axes) axis.size = assume.shorten(axis.size);
+  return value.graph().add(renamed, {value});
+}
+
+}  // namespace
 
 Importer::Importer(const onnx::Node& node, std::vector<std::optional<ir::Value>> inputs,
                    Segment segment)
@@ -24,6 +38,7 @@ std::vector<ir::Value> Importer::lower() {
       fail(ErrorCode::NotImplemented, "its result has {} axes, and the limit is {}",
            results[index].rank(), onnx::kMaxRank);
     }
+    results[index] = with_short_sizes(results[index]);
   }
   return results;
 }

@@ -44,6 +44,7 @@ class Interpreter::Activation {
     interpreter_.plan_ = nullptr;
     interpreter_.outputs_ = nullptr;
     interpreter_.stop_ = {};
+    interpreter_.frame_.context().cancel_on({});
     interpreter_.tuning_ = nullptr;
   }
 
@@ -62,6 +63,7 @@ std::vector<Value> Interpreter::run(const Plan& plan, std::span<const Binding> i
   if (observer != nullptr) observer->on_start(frame_);
   outputs_ = &outputs;
   stop_ = options.stop;
+  frame_.context().cancel_on(stop_);
   tuning_ = options.tune ? &options.tuning_progress : nullptr;
   std::vector<Value> values;
   try {
@@ -77,6 +79,8 @@ std::vector<Value> Interpreter::run(const Plan& plan, std::span<const Binding> i
     if (frame_.device().kind != DeviceKind::Cpu)
       frame_.report(Observer::Movement::Wait, 0, kOmitted);
     frame_.context().synchronize();
+  } else {
+    frame_.context().detach();
   }
   if (observer != nullptr) observer->on_finish();
   return values;

@@ -116,8 +116,6 @@ void loop(HostNode& node) {
   const onnx::Graph& body =
       checked_body(node, 2 + carried, 1 + std::max(carried, node.output_count()));
   const int64_t limit = node.has_input(0) ? node.integer(0) : std::numeric_limits<int64_t>::max();
-  // A count without a condition makes a for loop, whatever the body says.
-  const bool conditional = node.has_input(1) || !node.has_input(0);
   bool going = !node.has_input(1) || as_condition(node.read(1));
 
   std::vector<Held> state;
@@ -127,7 +125,8 @@ void loop(HostNode& node) {
   for (int64_t iteration = 0; going && iteration < limit; ++iteration) {
     std::vector<Held> results = node.call(loop_arguments(body, iteration, std::move(state)));
     auto result = results.begin();
-    if (conditional) going = as_condition(node.frame().read(as_tensor(result->value)));
+    // Even with no condition input, where ONNX's text ignores it: onnxscript exports `break` so.
+    going = as_condition(node.frame().read(as_tensor(result->value)));
     state = std::vector<Held>(carried);
     for (Held& held : state) held = std::move(*++result);
     for (Stacker& stacker : stackers) stacker.add(*++result);

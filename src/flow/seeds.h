@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/mutex.h"
 #include "onnx/model.h"
 
 namespace subito::flow {
@@ -15,7 +16,7 @@ class Seeds {
   uint64_t next(const onnx::Node& node);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unordered_map<const onnx::Node*, uint64_t> states_;
 };
 

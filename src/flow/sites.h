@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/mutex.h"
 #include "flow/variant.h"
 
 namespace subito::flow {
@@ -27,7 +28,7 @@ class Sites {
 
  private:
   struct Site {
-    std::mutex building;
+    Mutex building;
     std::vector<VariantPtr> variants;  ///< The one used last comes first.
   };
 
@@ -35,7 +36,7 @@ class Sites {
   std::vector<VariantPtr> snapshot(const Site& site);
   VariantPtr put_first(Site& site, VariantPtr variant);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Position, Site> sites_;
 };
 

@@ -244,6 +244,9 @@ const Elements* SizeEvaluator::evaluate(ir::Value value, const BindInput& bind, 
     }
     std::optional<Elements> elements = compute(next, bind, may_guess);
     if (!elements) break;
+    for (Number& element : *elements) {
+      element.value = next.graph().assumptions().shorten(element.value);
+    }
     known_.emplace(next, std::move(*elements));
     path.pop_back();
   }

@@ -54,6 +54,7 @@ class Tracer {
       variant->feeds.push_back(binder_.feed(input));
     }
     if (!computed.empty()) variant->program = compiler_.compile(graph);
+    variant->definitions = graph.assumptions().definitions();
     variant->guards = graph.assumptions().guards();
     variant->provenance =
         ledger_.settle(inputs_with_data(), computed, graph,

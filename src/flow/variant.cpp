@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/dtype.h"
+#include "base/error.h"
 
 namespace subito::flow {
 namespace {
@@ -37,6 +38,16 @@ bool bind_contents(const Source& source, Frame& frame, std::span<int64_t> symbol
          bind_numbers(source.elements, to_ints(frame.read(source.slot)), symbols);
 }
 
+/// A formula can overflow for a request that the guards would turn away.
+bool define(std::span<const ir::Definition> definitions, std::span<int64_t> symbols) {
+  try {
+    for (const auto& [symbol, formula] : definitions) symbols[symbol] = formula.evaluate(symbols);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 bool same_constant(const Tensor& a, const Tensor& b) {
@@ -56,7 +67,9 @@ bool Variant::bind(Frame& frame, std::vector<int64_t>& symbols) const {
   // Shapes first: reading contents may have to wait for the GPU.
   return std::ranges::all_of(sources, bind_shape) &&
          std::ranges::all_of(
-             sources, [&](const Source& source) { return bind_contents(source, frame, symbols); });
+             sources,
+             [&](const Source& source) { return bind_contents(source, frame, symbols); }) &&
+         define(definitions, symbols);
 }
 
 bool Variant::guards_hold(std::span<const int64_t> symbols) const {

@@ -74,6 +74,7 @@ struct Result {
 struct Variant {
   std::vector<Source> sources;
   size_t symbol_count = 0;
+  std::vector<ir::Definition> definitions;
   std::vector<ir::Guard> guards;
 
   /// Null if no result is computed.

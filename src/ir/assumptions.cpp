@@ -50,6 +50,16 @@ int64_t Assumptions::fix(const Dim& dim) {
   return value;
 }
 
+Dim Assumptions::shorten(const Dim& dim) {
+  constexpr int kLongestUnnamed = 100;
+  if (dim.complexity() <= kLongestUnnamed) return dim;
+  if (const auto named = names_.find(dim); named != names_.end()) return named->second;
+  if (!at_most(0, dim)) return -shorten(-dim);
+  if (!at_most(dim, Dim::kLargestSymbol)) return dim;
+  definitions_.push_back({static_cast<int>(examples_.size()), dim});
+  return names_[dim] = add_symbol(example(dim));
+}
+
 std::string Assumptions::describe(const Shape& shape) const {
   return subito::to_string(evaluate(shape, examples_));
 }

@@ -177,6 +177,8 @@ Value take(Value data, Value indices, int64_t axis, OutOfRange out_of_range = Ou
 /// ONNX's GatherElements.
 Value take_along(Value data, Value indices, int64_t axis,
                  OutOfRange out_of_range = OutOfRange::Fail);
+/// `x`, in a run that fails with `problem`, a string literal, unless `holds` does everywhere.
+Value require(Value holds, Value x, std::string_view problem);
 /// `Scatter`, with the indices broadcast to the shape of the updates.
 Value scatter(Value data, Value updates, const std::vector<Value>& indices, Scatter how);
 

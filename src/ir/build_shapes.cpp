@@ -261,6 +261,13 @@ Value gather(Value data, const std::vector<int>& follows, const std::vector<Valu
   return data.graph().add(Gather{follows, out_of_range}, operands);
 }
 
+Value require(Value holds, Value x, std::string_view problem) {
+  std::vector<int> follows(x.shape().size() + 1);
+  std::iota(follows.begin(), follows.end(), kIndexed);
+  return x.graph().add(Gather{follows, OutOfRange::Fail, problem},
+                       {unsqueeze(x, 0), broadcast_to(select(holds, 0, 1), x.shape())});
+}
+
 Value take(Value data, Value indices, int64_t axis, OutOfRange out_of_range) {
   const int at = normalize_axis(axis, data.rank());
   Shape shape;

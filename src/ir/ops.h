@@ -115,6 +115,8 @@ inline constexpr int kIndexed = -1;
 struct Gather {
   std::vector<int> follows;
   OutOfRange out_of_range = OutOfRange::Fail;
+  /// A string literal that says what a failure means, if not just an index out of range.
+  std::string_view problem{};
   bool operator==(const Gather&) const = default;
 };
 
@@ -198,6 +200,10 @@ struct Attention {
   std::optional<Dim> causal_offset{};
   /// Whether a query whose scores are all minus infinity gives zeros, where softmax gives NaN.
   bool zero_if_all_masked = false;
+  /// Whether a query gives zeros whenever softmax gives NaN, as after a NaN score.
+  bool zero_if_nan = false;
+  /// An element of the mask that is at most this replaces its score, even a NaN, as `Where` does.
+  std::optional<float> replaces_up_to{};
   bool operator==(const Attention&) const = default;
 };
 

@@ -47,6 +47,9 @@ struct Access {
   Affine at;
   std::vector<Lookup> lookups{};
   OutOfRange out_of_range = OutOfRange::Fail;
+  /// With `OutOfRange::Fail`, the node to blame, and `Gather::problem`.
+  std::shared_ptr<const Origin> origin{};
+  std::string_view problem{};
   bool operator==(const Access&) const = default;
 };
 

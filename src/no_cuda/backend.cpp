@@ -13,6 +13,8 @@ constexpr const char* kAbsent = "CUDA is not usable: Subito was built with SUBIT
 }  // namespace
 
 std::optional<std::string> why_unusable(int) { return kAbsent; }
+std::optional<std::string> why_missing() { return kAbsent; }
+void prefer_library_folders(std::vector<std::filesystem::path>) {}
 std::vector<Finding> diagnose() {
   return {{.name = "driver",
            .state = Finding::State::Blocking,
@@ -24,6 +26,7 @@ std::unique_ptr<Backend> make_backend(const SessionOptions&, std::shared_ptr<Cou
 }
 Tensor allocate(DType, std::vector<int64_t>, int) { refuse(); }
 void copy(const Tensor&, const Tensor&) { refuse(); }
+void wait_for_runs(int, std::optional<void*>) { refuse(); }
 void synchronize(int, std::optional<void*>) { refuse(); }
 
 }  // namespace subito::cuda

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ir/graph.h"
 #include "onnx/proto.h"
+#include "onnx/tensor_reader.h"
 
 namespace subito::onnx {
 namespace {
@@ -35,12 +36,11 @@ std::string_view mistaken_format(std::string_view bytes) {
   return {};
 }
 
-Model read_named(const SharedBytes& bytes, const std::filesystem::path& data_directory,
-                 const std::string& name) {
+Model read_named(const SharedBytes& bytes, const DataFolders& folders, const std::string& name) {
   std::string problem(mistaken_format(bytes.view));
   if (problem.empty()) {
     try {
-      return resolve(parse_model(bytes, data_directory));
+      return resolve(parse_model(bytes, folders));
     } catch (const Malformed& malformed) {
       problem = malformed.what();
     }
@@ -80,12 +80,11 @@ Error blame(const Node& node, const Error& error) {
 }
 
 Model read_model(const std::filesystem::path& path) {
-  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  return read_named(map_file(path), folder, path.string());
+  return read_named(map_file(path), DataFolders::of_file(path), path.string());
 }
 
 Model read_model(const SharedBytes& bytes, const std::filesystem::path& data_directory) {
-  return read_named(bytes, data_directory, "the data");
+  return read_named(bytes, {data_directory}, "the data");
 }
 
 }  // namespace subito::onnx

@@ -255,8 +255,8 @@ class Parser {
 
 }  // namespace
 
-ModelProto parse_model(const SharedBytes& bytes, const std::filesystem::path& data_directory) {
-  return Parser(TensorReader(bytes.owner, data_directory)).model(bytes.view);
+ModelProto parse_model(const SharedBytes& bytes, const DataFolders& folders) {
+  return Parser(TensorReader(bytes.owner, folders)).model(bytes.view);
 }
 
 }  // namespace subito::onnx

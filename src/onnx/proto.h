@@ -64,7 +64,9 @@ struct ModelProto {
   ModelMetadata metadata;
 };
 
-ModelProto parse_model(const SharedBytes& bytes, const std::filesystem::path& data_directory);
+struct DataFolders;
+
+ModelProto parse_model(const SharedBytes& bytes, const DataFolders& folders);
 Model resolve(const ModelProto& proto);
 
 }  // namespace subito::onnx

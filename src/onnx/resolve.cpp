@@ -1,6 +1,7 @@
 // From the file's names to slots: scopes, function calls and constants.
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -80,6 +81,18 @@ class Resolver {
     return define(unnamed, description);
   }
 
+  /// ONNX Runtime takes a Constant for an initializer: the last of one name counts, and an input of
+  /// that name overrides it. `earlier` has the slots of the graph's Constants so far.
+  Slot define_constant(Scope& scope, std::string_view name, const Graph& graph,
+                       std::unordered_set<Slot>& earlier) {
+    if (const auto found = scope.slots.find(name); found != scope.slots.end()) {
+      const Slot slot = found->second;
+      if (earlier.contains(slot) || model_.constants.contains(slot)) return slot;
+      if (std::ranges::count(graph.inputs, slot, &Port::slot) > 0) return define_hidden(name);
+    }
+    return *earlier.insert(define(scope, name)).first;
+  }
+
   Graph resolve_graph(const GraphProto& proto, const Scope& outer, int depth) {
     Scope scope{&outer, outer.opsets, outer.arguments, outer.prefix};
     // Sparse, since each collision in a large table is a cache miss.
@@ -114,17 +127,21 @@ class Resolver {
   }
 
   void add_nodes(const std::vector<NodeProto>& nodes, Scope& scope, Graph& graph, int depth) {
-    auto next_output = static_cast<Slot>(model_.names.size());
+    std::vector<Slot> outputs;
+    std::unordered_set<Slot> constants;
     for (const NodeProto& node : nodes) {
-      for (const std::string_view output : node.outputs) {
-        if (!output.empty()) define(scope, output);
+      const bool is_constant = node.op_type == "Constant" && node.domain.empty();
+      for (const std::string_view name : node.outputs) {
+        outputs.push_back(name.empty()  ? kOmitted
+                          : is_constant ? define_constant(scope, name, graph, constants)
+                                        : define(scope, name));
       }
     }
+    auto next_output = outputs.begin();
     for (const NodeProto& proto : nodes) {
       Node node = connect(proto, scope);
-      for (const std::string_view output : proto.outputs) {
-        node.outputs.push_back(output.empty() ? kOmitted : next_output++);
-      }
+      node.outputs.assign(next_output, next_output + std::ssize(proto.outputs));
+      next_output += std::ssize(proto.outputs);
       const Arguments arguments = scope.arguments_of(proto);
       if (const FunctionProto* function = functions_.callee(proto)) {
         inline_call(node, *function, arguments, graph, depth + 1);

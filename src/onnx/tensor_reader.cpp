@@ -173,7 +173,20 @@ subito::Value parse_optional(std::string_view bytes, TensorReader& tensors) {
   return value;
 }
 
+/// `file` has no links in it.
+bool lies_in(const std::filesystem::path& file, const std::filesystem::path& folder) {
+  std::error_code error;
+  const std::filesystem::path real = std::filesystem::canonical(folder, error);
+  return !error && std::ranges::mismatch(real, file).in1 == real.end();
+}
+
 }  // namespace
+
+DataFolders DataFolders::of_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return {path.has_parent_path() ? path.parent_path() : ".",
+          std::filesystem::canonical(path, ignored).parent_path()};
+}
 
 struct TensorReader::Fields {
   std::string_view name;
@@ -285,7 +298,6 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
   if (const auto found = data_files_.find(location); found != data_files_.end()) {
     return found->second;
   }
-  // The name is checked and links are followed: model caches keep every file behind one.
   const std::filesystem::path relative(location);
   if (location.empty() || location.find('\0') != std::string_view::npos ||
       relative.has_root_path() ||
@@ -294,15 +306,26 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
          "its data file {} must be a relative path inside the model's folder, without \"..\"",
          quote(location));
   }
-  if (data_directory_.empty()) {
+  if (folders_.base.empty()) {
     fail(ErrorCode::NoSuchFile,
          "its data is in the external file {}, and a model given as bytes has no folder. Load the "
          "model by its path",
          quote(location));
   }
+  std::error_code missing;
+  const std::filesystem::path real = std::filesystem::canonical(folders_.base / relative, missing);
+  if (!missing && !lies_in(real, folders_.base) && !lies_in(real, folders_.linked)) {
+    fail(ErrorCode::InvalidModel,
+         "its data file {} is behind a link that leads out of the model's folder. If you trust the "
+         "model, copy the file there",
+         quote(location));
+  }
   SharedBytes file;
   try {
-    file = map_file(data_directory_ / relative);
+    if (missing)
+      fail(ErrorCode::NoSuchFile, "cannot open {}: {}", (folders_.base / relative).string(),
+           missing.message());
+    file = map_file(real);
   } catch (const Error& error) {
     fail(error.code(), "its data file is missing or unreadable ({}). Keep it beside the model",
          error.what());
@@ -312,17 +335,13 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
          "its data file {} is a Git LFS pointer. Fetch the real file with: git lfs pull",
          quote(location));
   }
-  std::error_code ignored;
-  if (distinct_files_.insert(std::filesystem::canonical(data_directory_ / relative, ignored))
-          .second) {
-    external_room_ += kExternalReuse * std::ssize(file.view);
-  }
+  if (distinct_files_.insert(real).second) external_room_ += kExternalReuse * std::ssize(file.view);
   return data_files_[location] = std::move(file);
 }
 
 subito::Value read_value(const std::filesystem::path& path, const ValueInfo& type) {
   const SharedBytes file = map_file(path);
-  TensorReader tensors(nullptr, path.has_parent_path() ? path.parent_path() : ".");
+  TensorReader tensors(nullptr, DataFolders::of_file(path));
   try {
     if (type.is_optional) return parse_optional(file.view, tensors);
     if (type.is_sequence) return parse_sequence(file.view, tensors);

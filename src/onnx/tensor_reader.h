@@ -12,12 +12,23 @@
 
 namespace subito::onnx {
 
+/// Where a file's external data may be.
+struct DataFolders {
+  static DataFolders of_file(const std::filesystem::path& path);
+
+  /// Names are relative to it. If it is empty, external data is refused.
+  std::filesystem::path base;
+  /// The folder of the file that the model's own link leads to, which links to data may lead into
+  /// as well. A model hub's cache keeps all its files so.
+  std::filesystem::path linked{};
+};
+
 /// Decodes the tensors of one file. Those of some size point into it, or into its data files.
 class TensorReader {
  public:
-  /// `owner` keeps the file's bytes. External data is refused if `data_directory` is empty.
-  TensorReader(std::shared_ptr<const void> owner, std::filesystem::path data_directory)
-      : owner_(std::move(owner)), data_directory_(std::move(data_directory)) {}
+  /// `owner` keeps the file's bytes.
+  TensorReader(std::shared_ptr<const void> owner, DataFolders folders)
+      : owner_(std::move(owner)), folders_(std::move(folders)) {}
 
   /// A TensorProto.
   NamedTensor dense(std::string_view bytes);
@@ -31,7 +42,7 @@ class TensorReader {
   const SharedBytes& data_file(std::string_view location);
 
   std::shared_ptr<const void> owner_;
-  std::filesystem::path data_directory_;
+  DataFolders folders_;
   std::map<std::string_view, SharedBytes> data_files_;
   /// With links followed, since a file may go by many names.
   std::set<std::filesystem::path> distinct_files_;

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <ranges>
 
 #include "ir/subgraph.h"
 #include "passes/patterns.h"
+#include "passes/value_ranges.h"
 
 namespace subito::passes {
 
@@ -25,27 +26,6 @@ enum class Range {
   Constant,   ///< Made from constants of moderate size.
   Activation  ///< Like what a narrow anchor gives.
 };
-
-bool is_moderate(const Tensor& tensor) {
-  if (tensor.dtype() != DType::Float32) return true;
-  const auto* bytes = static_cast<const char*>(tensor.data());
-  int beyond = 0;
-  for (size_t at = 0; at < tensor.byte_size(); at += sizeof(float)) {
-    float element = 0;
-    std::memcpy(&element, bytes + at, sizeof element);
-    beyond |= static_cast<int>(std::abs(element) > kLargestModerate);
-  }
-  return beyond == 0;
-}
-
-bool only_moves(Value value) {
-  return is_alias(value) || value.as<Pad>() || value.as<Gather>() || value.as<Pool>();
-}
-
-bool is_bounded(Value value) {
-  if (const auto* softmax = value.as<Softmax>()) return !softmax->log;
-  return value.as<Norm>() || is(value, Fn::Sigmoid) || is(value, Fn::Tanh) || is(value, Fn::Erf);
-}
 
 bool may_leave_range(Value value) {
   const auto is_tiny = [](Value operand) {
@@ -70,19 +50,20 @@ bool may_leave_range(Value value) {
   return std::ranges::any_of(value.operands(), is_tiny);
 }
 
-/// Whether the result hangs on its operands' last digits, as an index or a phase does.
-bool needs_digits(Value value) {
+/// Beside positions and phases, what is quantised or converted is not rounded twice.
+bool wants_wide_operands(Value value) {
   if (value.as<Cast>()) return !in_float32_family(value.dtype());
-  for (const Fn fn : {Fn::Floor, Fn::Ceil, Fn::Round, Fn::Rem, Fn::Mod}) {
-    if (is(value, fn)) return true;
-  }
-  return false;
+  return needs_digits(value) || is(value, Fn::Sin) || is(value, Fn::Cos) || is(value, Fn::Tan);
 }
 
 class NarrowChooser {
  public:
-  NarrowChooser(const Graph& graph, bool narrow_tables)
-      : values_(graph.values()), narrow_tables_(narrow_tables), facts_(values_.size()) {
+  NarrowChooser(const Graph& graph, DType narrow, bool narrow_tables)
+      : values_(graph.values()),
+        ranges_(graph),
+        may_overflow_(narrow == DType::Float16),
+        narrow_tables_(narrow_tables),
+        facts_(values_.size()) {
     for (const Value output : graph.outputs()) of(output).has_other_use = true;
   }
 
@@ -106,6 +87,15 @@ class NarrowChooser {
 
   Facts& of(Value value) { return facts_[value.id()]; }
 
+  bool is_narrow_anchor(Value value) const {
+    const auto overflows = [&](Value operand) {
+      return may_overflow_ && ranges_.is_unbounded(operand);
+    };
+    // Attention's mask stays as it is.
+    return may_be_rounded(value) &&
+           std::ranges::none_of(value.operands() | std::views::take(3), overflows);
+  }
+
   void tell_operands(Value user) {
     const Facts& facts = of(user);
     const bool is_anchor = is_narrow_anchor(user);
@@ -115,7 +105,7 @@ class NarrowChooser {
       const bool moves = only_moves(user) || user.as<Concat>();
       operand.reaches_anchor |= is_anchor ? !is_mask : facts.reaches_anchor;
       operand.has_other_use |= is_anchor ? is_mask : !moves || facts.has_other_use;
-      operand.needs_digits |= needs_digits(user) || (facts.needs_digits && !is_anchor);
+      operand.needs_digits |= wants_wide_operands(user) || (facts.needs_digits && !is_anchor);
     }
   }
 
@@ -123,8 +113,9 @@ class NarrowChooser {
     if (value.dtype() != DType::Float32) return Range::Unknown;
     if (is_narrow_anchor(value) || is_bounded(value)) return Range::Activation;
     if (const auto* constant = value.as<Constant>()) {
-      return of(value).has_other_use && is_moderate(constant->tensor) ? Range::Constant
-                                                                      : Range::Unknown;
+      return of(value).has_other_use && largest_magnitude(constant->tensor) <= kLargestModerate
+                 ? Range::Constant
+                 : Range::Unknown;
     }
     if (is_table_lookup(value)) return Range::Activation;
     if (only_moves(value)) return of(value.operand(0)).range;
@@ -159,21 +150,16 @@ class NarrowChooser {
   }
 
   const std::vector<Value>& values_;
+  ValueRanges ranges_;
+  bool may_overflow_;
   bool narrow_tables_;
   std::vector<Facts> facts_;
 };
 
 }  // namespace
 
-bool is_narrow_anchor(Value value) {
-  if (value.dtype() != DType::Float32) return false;
-  if (const auto* product = value.as<MatMul>()) return !product->exact;
-  if (const auto* conv = value.as<Conv>()) return !conv->exact;
-  return value.as<Attention>() != nullptr;
-}
-
-std::vector<bool> choose_narrow(const Graph& graph, bool narrow_tables) {
-  return NarrowChooser(graph, narrow_tables).choose();
+std::vector<bool> choose_narrow(const Graph& graph, DType narrow, bool narrow_tables) {
+  return NarrowChooser(graph, narrow, narrow_tables).choose();
 }
 
 }  // namespace subito::passes

@@ -51,6 +51,8 @@ void look_up_before_casting(ir::Graph& graph);
 /// A long `Reduce` or `Norm` with few results first folds parts of its axis, in parallel.
 void split_reductions(ir::Graph& graph);
 
+/// Marks as exact the products of positions, angles, coordinates and spectra.
+void keep_digits(ir::Graph& graph);
 /// Makes float32 products and convolutions, and the values between them that can bear it, `narrow`.
 /// Embedding tables follow if `constants_fold`, since they are then converted only once.
 void lower_precision(ir::Graph& graph, DType narrow, bool constants_fold);

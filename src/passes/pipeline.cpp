@@ -46,6 +46,7 @@ std::vector<Pass> passes_for(const Settings& settings) {
       {folds, fold_batch_norms},
       {all && folds, merge_sibling_matmuls},
       {all, select_between_halves},
+      {true, keep_digits},
       {settings.precision != Precision::Fp32,
        [=](ir::Graph& graph) { lower_precision(graph, narrow, folds); }},
       {true, [&](ir::Graph& graph) { spell_out_attention(graph, settings); }},

@@ -84,7 +84,7 @@ class Narrower {
 }  // namespace
 
 void lower_precision(Graph& graph, DType narrow, bool constants_fold) {
-  graph.rewrite(Narrower(graph, narrow, choose_narrow(graph, constants_fold)));
+  graph.rewrite(Narrower(graph, narrow, choose_narrow(graph, narrow, constants_fold)));
   merge_common_subexpressions(graph);
 }
 

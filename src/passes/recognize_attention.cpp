@@ -19,8 +19,9 @@ namespace {
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 /// Adding this to any score that float arithmetic can tell from it gives the same as replacing it.
 constexpr double kAbsorbing = -1e30;
-/// A score this low has no weight beside any plausible one. It is about float16's lowest.
-constexpr double kNegligible = -6e4;
+/// Float32 keeps nothing of a softmax over scores this low, so no model can mean to have them.
+constexpr double kNegligible = -1e9;
+constexpr double kLowestHalf = -65504;
 constexpr int kDeepest = 8;
 
 Shape batch_of(Value value) { return {value.shape().begin(), value.shape().end() - 2}; }
@@ -118,8 +119,11 @@ Value distinct_heads(Value value) {
   if (value.dim(1) != 1 && is_uniform_along(value, 1)) return slice(value, 1, 0, 1);
   if (!value.as<Reshape>() || !regroups_batch(value)) return value;
   const Value groups = value.operand(0);
-  if (groups.rank() != 5 || groups.dim(0) != value.dim(0) || !groups.dim(1).is_constant())
+  // In an empty batch, equal counts of matrices say nothing of the heads.
+  if (groups.rank() != 5 || groups.dim(0) != value.dim(0) || !groups.dim(1).is_constant() ||
+      groups.dim(1) * groups.dim(2) != value.dim(1)) {
     return value;
+  }
   return keep_axes(groups, {0, 1, 3, 4}).value_or(value);
 }
 
@@ -151,13 +155,14 @@ std::optional<Operands> operands_of(Value value, Fn fn) {
 /// Turns adjustments into the scale, the causal offset and one additive mask.
 class MaskBuilder {
  public:
-  MaskBuilder(Attention& op, Shape shape, bool has_one_mask)
-      : op_(op), shape_(std::move(shape)), has_one_mask_(has_one_mask) {}
+  MaskBuilder(Attention& op, Shape shape, DType dtype, bool has_one_mask)
+      : op_(op), shape_(std::move(shape)), dtype_(dtype), has_one_mask_(has_one_mask) {}
 
   bool apply(const Adjustment& adjustment) {
     if (!adjustment.mask) {
       op_.scale *= adjustment.scale;
       if (mask_) mask_ = *mask_ * adjustment.scale;
+      if (op_.replaces_up_to) *op_.replaces_up_to *= static_cast<float>(adjustment.scale);
       return is_usable_scale(adjustment.scale);
     }
     if (adjustment.fill) return replace(*adjustment.mask, adjustment.hides, *adjustment.fill);
@@ -204,19 +209,22 @@ class MaskBuilder {
   }
 
   bool replace(Value condition, bool hides, double fill) {
-    if (!(fill <= (has_one_mask_ ? kNegligible : kAbsorbing))) return false;
+    if (!(fill <= (has_one_mask_ ? -1 : kAbsorbing))) return false;
     if (op_.causal_offset && fill != kMinusInfinity) return false;
-    if (take_as_causal(condition, hides ? 0 : 1, hides ? 1 : 0, fill)) return true;
+    const bool has_no_weight = fill <= (dtype_ == DType::Float16 ? kLowestHalf : kNegligible);
+    if (has_no_weight && take_as_causal(condition, hides ? 0 : 1, hides ? 1 : 0, fill)) return true;
+    op_.replaces_up_to = static_cast<float>(std::max(fill, kAbsorbing) / 2);
     if (fill == kMinusInfinity && !hides) condition = without_causal_term(condition);
     Graph& graph = condition.graph();
     const Value kept = mask_ ? *mask_ : full(graph, DType::Float32, shape_, 0);
-    const Value hidden = full(graph, DType::Float32, shape_, std::min(fill, kAbsorbing));
+    const Value hidden = full(graph, DType::Float32, shape_, fill);
     mask_ = select(reshaped(condition, shape_), hides ? hidden : kept, hides ? kept : hidden);
     return true;
   }
 
   Attention& op_;
   Shape shape_;
+  DType dtype_;
   bool has_one_mask_;
   std::optional<Value> mask_;
 };
@@ -233,7 +241,7 @@ std::optional<Value> match_softmax(Value weights, Attention& op) {
         (tested != p && without_float_casts(tested) != p) || p.uses() != (tested == p ? 3 : 2)) {
       return std::nullopt;
     }
-    op.zero_if_all_masked = true;
+    op.zero_if_all_masked = op.zero_if_nan = true;
     weights = without_float_casts(p);
   }
   const auto* softmax = weights.as<Softmax>();
@@ -255,7 +263,7 @@ std::optional<Value> match_attention(Value value) {
   const Shape batch = choose_batch(*scores);
   const auto masks = std::ranges::count_if(scores->adjustments,
                                            [](const Adjustment& a) { return a.mask.has_value(); });
-  MaskBuilder builder(op, with_batch(batch, product), masks == 1);
+  MaskBuilder builder(op, with_batch(batch, product), product.dtype(), masks == 1);
   for (const Adjustment& adjustment : scores->adjustments) {
     if (!builder.apply(adjustment)) return std::nullopt;
   }

@@ -26,13 +26,19 @@ Value spell_out(Value value) {
 
   const Value product = graph.add(MatMul{}, {grouped(q), shared(swap_last_axes(value.operand(1)))});
   Value scores = cast(product, register_type(value.dtype())) * op.scale;
-  if (value.operands().size() > 3) scores = scores + grouped(value.operand(3));
+  if (value.operands().size() > 3) {
+    const Value mask = cast(grouped(value.operand(3)), scores.dtype());
+    scores = scores + mask;
+    if (op.replaces_up_to) scores = select(mask <= *op.replaces_up_to, mask, scores);
+  }
   if (op.causal_offset) {
     const Value slack = graph.add(Index{scores.shape(), *op.causal_offset, {0, 0, 0, 1, -1}});
     scores = select(slack < 0, kMinusInfinity, scores);
   }
   Value weights = softmax(scores, -1);
-  if (op.zero_if_all_masked) {
+  if (op.zero_if_nan) {
+    weights = select(is_nan(weights), 0, weights);
+  } else if (op.zero_if_all_masked) {
     const Value best =
         spread(squeeze(reduce(Fn::Max, scores, {4}), 4), {0, 1, 2, 3}, scores.shape());
     weights = select(equal(best, kMinusInfinity), 0, weights);

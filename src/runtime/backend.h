@@ -91,6 +91,10 @@ class Context {
   virtual void copy(const Tensor& from, const Tensor& to, const RowCopy& rows) = 0;
   /// Waits for all work, and throws what went wrong in it, such as an index out of range.
   virtual void synchronize() = 0;
+  /// Ends a request that does not wait. Work of others can then be ordered after it.
+  virtual void detach() {}
+  /// Once a stop is requested, `run` throws `Cancelled` as soon as the device allows.
+  virtual void cancel_on(std::stop_token /*stop*/) {}
   /// Prepares the fastest way to `run` the program at these sizes, if the device has a choice.
   virtual void tune(const Program& /*program*/, std::span<const int64_t> /*symbols*/,
                     const TuningProgress& /*progress*/, const std::stop_token& /*stop*/) {}

@@ -24,14 +24,22 @@ Finding inspect_cache() {
           .state = Finding::State::Optional,
           .path = cache.root(),
           .problem = fmt::format("{}, so each process compiles its GPU kernels again",
-                                 cache.root().empty() ? "HOME is not set" : "it cannot be written"),
-          .remedy = "export SUBITO_CACHE_DIR=/var/tmp/subito-$(id -u)"};
+                                 cache.root().empty()
+                                     ? "HOME is not set"
+                                     : "it cannot be written, or another user could write to it"),
+          .remedy = "mkdir -m 700 subito-cache && export SUBITO_CACHE_DIR=$PWD/subito-cache"};
 }
 
 }  // namespace
 
 std::optional<std::string> why_cuda_is_unusable(int device_index) {
   return cuda::why_unusable(device_index);
+}
+
+std::optional<std::string> why_cuda_is_missing() { return cuda::why_missing(); }
+
+void prefer_library_folders(std::vector<std::filesystem::path> folders) {
+  cuda::prefer_library_folders(std::move(folders));
 }
 
 std::vector<Finding> diagnose() {
@@ -63,6 +71,10 @@ void copy(const Tensor& from, const Tensor& to) {
 
 void synchronize(Device device, std::optional<void*> stream) {
   if (device.kind == DeviceKind::Cuda) cuda::synchronize(device.index, stream);
+}
+
+void wait_for_runs(Device device, std::optional<void*> stream) {
+  if (device.kind == DeviceKind::Cuda) cuda::wait_for_runs(device.index, stream);
 }
 
 }  // namespace subito

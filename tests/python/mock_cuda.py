@@ -31,10 +31,8 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
          : attribute == kSharedAProcessor || attribute == kSharedABlock ? shared : 0;
   return 0;
 }
-int cuMemGetAllocationGranularity(size_t* bytes) { *bytes = 2 << 20; return 0; }
 int cuMemAlloc_v2(void** memory, size_t bytes) { return reserve(memory, bytes); }
 int cuMemHostAlloc(void** memory, size_t bytes) { return reserve(memory, bytes); }
-int cuMemAddressReserve(void** memory, size_t bytes) { return reserve(memory, bytes); }
 int cuLaunchKernelEx(void) { return setting("MOCK_LAUNCH_ERROR", 0); }
 """
 

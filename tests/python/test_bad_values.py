@@ -139,3 +139,37 @@ def test_an_endless_loop_can_be_cancelled(backend, name):
     threading.Timer(0.05, setattr, [options, "terminate", True]).start()
     with pytest.raises(errors.Error, match="cancelled"):
         session.run(None, {"x": floats(2)}, options)
+
+
+def test_a_bad_index_is_blamed_on_its_own_node(backend):
+    session = backend.session(
+        parse(
+            """g (int64[n] i, int64[n] j) => (float[n, 8] y) {
+            [words] a = Gather(t, i)  [places] b = Gather(u, j)  y = Add(a, b) }""",
+            t=floats(100, 8),
+            u=floats(16, 8),
+        )
+    )
+    for name, i, j in [("words", 999, 0), ("places", 0, 999)]:
+        with pytest.raises(errors.InvalidArgument, match=name):
+            session.run(None, {"i": np.array([i]), "j": np.array([j])})
+
+
+@pytest.mark.parametrize("options", [{"use_tf32": True}, {"precision": "fp16"}], ids=str)
+@pytest.mark.parametrize(
+    ("node", "weights"),
+    [
+        ("Conv<group = 4, pads = [1, 1, 1, 1]>", (8, 2, 3, 3)),
+        ("Conv<pads = [1, 1, 1, 1]>", (8, 8, 3, 3)),
+        ("ConvTranspose<strides = [2, 2]>", (8, 8, 3, 3)),
+        ("ConvTranspose<strides = [4, 3], group = 2>", (8, 3, 2, 2)),
+        ("MatMul", (7, 9)),
+    ],
+)
+def test_a_nan_stays_in_its_item_of_the_batch(backend, node, weights, options):
+    graph = f"g (float[b, 8, h, 7] x) => (float[] y) {{ y = {node}(x, w) }}"
+    session = backend.session(parse(graph, w=floats(*weights)), **options)
+    x = floats(3, 8, 5, 7)
+    x[1] = np.nan
+    (y,) = session.run(None, {"x": x})
+    assert np.isfinite(y[::2]).all() and np.isnan(y[1]).any()

@@ -47,7 +47,9 @@ def conv(x, w, bias=0, group=1, auto_pad="NOTSET", **attributes):
         count = (size + before + after - reach) // stride + 1
         if auto_pad.startswith("SAME"):
             count = -(-size // stride)
-            before = head_pad((count - 1) * stride + reach - size, auto_pad)
+            total = (count - 1) * stride + reach - size
+            skipped = max(-total - (1 if auto_pad == "SAME_UPPER" else 2), 0) // 2
+            before = head_pad(total, auto_pad) - skipped
         sizes.append((count, size))
         steps.append((stride, dilation, before))
     output = [count for count, _ in sizes]
@@ -65,7 +67,7 @@ def conv_transpose(x, w, bias=0, group=1, auto_pad="NOTSET", **attributes):
         unpadded = stride * (size - 1) + attributes.get("output_padding", [0] * x.ndim)[a] + reach
         count = unpadded - before - after
         if "output_shape" in attributes or auto_pad.startswith("SAME"):
-            count = attributes["output_shape"][a] if "output_shape" in attributes else size * stride
+            count = attributes.get("output_shape", [min(size * stride, unpadded)] * x.ndim)[a]
             before = head_pad(unpadded - count, auto_pad)
         sizes.append((size, count))
         steps.append((stride, dilation, before))

@@ -128,6 +128,19 @@ def test_a_model_cache_of_symbolic_links(cpu, tmp_path, monkeypatch):
         assert_runs(cpu.session(path), {"x": np.float32([1, 2])}, np.float32([4, 10]))
 
 
+@pytest.mark.parametrize(("link", "target"), [("sub/w.bin", "w.bin"), ("sub", "")])
+def test_a_link_may_not_lead_out_of_the_models_folder(cpu, tmp_path, link, target):
+    folder, other = tmp_path / "model", tmp_path / "model2"
+    other.mkdir()
+    (other / "w.bin").write_bytes(b"secrets!")
+    (folder / link).parent.mkdir(parents=True)
+    (folder / link).symlink_to(other / target)
+    model = parse(SCALE)
+    make_external(model.graph.initializer[0], "sub/w.bin")
+    with pytest.raises(errors.InvalidGraph, match="leads out of the model's folder"):
+        cpu.session(save(model, folder / "model.onnx"))
+
+
 @pytest.mark.parametrize(
     ("location", "entries", "message"),
     [

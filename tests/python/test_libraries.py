@@ -30,7 +30,7 @@ def check(cuda, family, arithmetic, nodes, inputs, weights, draw=integers, opset
     session = open_session(cuda, model, family, arithmetic, **options)
     peer = onnxruntime.InferenceSession(model.SerializeToString())
     session.tune({name: tuple(shape) for name, shape in inputs.items()})
-    runs, kept = 4, []
+    runs, kept, plans = 4, [], session.counters()["library_plans"]
     for run in range(runs):
         feeds = {name: draw(dims, [run, i]) for i, (name, dims) in enumerate(inputs.items())}
         (expected,) = peer.run(None, feeds)
@@ -45,7 +45,7 @@ def check(cuda, family, arithmetic, nodes, inputs, weights, draw=integers, opset
         np.testing.assert_allclose(result.numpy(), expected, rtol=0, atol=limit)
     counters = session.counters()
     assert counters["candidates_rejected"] == counters["tuning_failures"] == 0
-    assert counters["library_plans"] == 0
+    assert counters["library_plans"] == plans >= min(counters.get(f"{family}_steps", 0), 1)
     assert counters["cudnn_steps"] + counters["cublaslt_steps"] == counters.get(
         f"{family}_steps", 0
     )

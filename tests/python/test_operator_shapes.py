@@ -299,7 +299,9 @@ def test_slice_bounds(backend, step):
     for size in [5, 1, 2, 0, 7, 12]:
         x = list(range(size))
         # Going backwards, ONNX clamps the start to the first element, where Python gives nothing.
-        expected = [v for start, end in pairs for v in [*x[max(start, -size) : end : step], -7]]
+        # And for ONNX Runtime, the largest integers mean "to the end" in either direction.
+        ends = {end: None if end in bounds[-2:] else end for end in bounds}
+        expected = [v for a, b in pairs for v in [*x[max(a, -size) : ends[b] : step], -7]]
         assert session.run(None, {"x": np.array(x, np.int64)})[0].tolist() == expected
 
 

@@ -10,18 +10,15 @@ from one_node import Node, assert_same, ints, normal, run
 from peer import variants
 
 
-def axis_windows(size, taps, stride, dilation, before, after, auto_pad, ceil_mode):
+def axis_windows(size, taps, stride, dilation, before, after, auto_pad, ceil_mode, skips):
     """For each window: the positions of its taps that lie in the input or its pads."""
     reach = (taps - 1) * dilation + 1
     if auto_pad.startswith("SAME"):
-        count = math.ceil(size / stride)
-        total = max((count - 1) * stride + reach - size, 0)
-        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        # As in ONNX Runtime, whose division truncates and whose padding ignores dilation.
+        total = (math.ceil(size / stride) - 1) * stride + taps - size
+        before = int((total + (auto_pad == "SAME_LOWER")) / 2) if skips or total > 0 else 0
         after = total - before
-    elif ceil_mode and auto_pad == "NOTSET":
-        count = math.ceil((size + before + after - reach) / stride) + 1
-    else:
-        count = (size + before + after - reach) // stride + 1
+    count = (math.ceil if ceil_mode else math.floor)((size + before + after - reach) / stride) + 1
     starts = [start for start in np.arange(count) * stride - before if start < size]
     return [np.arange(start, min(start + reach, size + after), dilation) for start in starts]
 
@@ -32,7 +29,9 @@ def pool(fold, x, kernel_shape, auto_pad="NOTSET", ceil_mode=0, **attributes):
     pads = attributes.get("pads", [0] * 2 * rank)
     steps = [attributes.get(name, [1] * rank) for name in ("strides", "dilations")]
     axes = zip(x.shape[2:], kernel_shape, *steps, pads[:rank], pads[rank:], strict=True)
-    windows = [axis_windows(*axis, auto_pad, ceil_mode) for axis in axes]
+    windows = [
+        axis_windows(*axis, auto_pad, ceil_mode, fold is not POOLS["max"][2]) for axis in axes
+    ]
     y = np.zeros((*x.shape[:2], *map(len, windows)))
     for place in np.ndindex(y.shape[2:]):
         taps = [axis[i] for axis, i in zip(windows, place, strict=True)]

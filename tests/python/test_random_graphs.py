@@ -39,7 +39,7 @@ def test_the_expected_values_are_onnx_runtimes():
 
 @pytest.mark.parametrize(
     ("level", "precision", "tolerance"),
-    [*[(level, "fp32", 1e-4) for level in LEVELS], ("none", "fp16", 5e-2), ("all", "fp16", 5e-2)],
+    [*[(level, "fp32", 1e-4) for level in LEVELS], ("none", "fp16", 3e-3), ("all", "fp16", 3e-3)],
 )
 def test_random_graphs(backend, subtests, level, precision, tolerance):
     for seed, graph in graphs(backend):

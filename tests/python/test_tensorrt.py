@@ -14,7 +14,8 @@ from subito import errors
 from text_models import floats
 
 CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
-W = floats(64, 32, seed=1)
+# Small whole numbers, which every precision multiplies and sums exactly.
+W = np.round(floats(64, 32, seed=1))
 MODEL = make_model(
     [
         helper.make_node("MatMul", ["x:0", "w"], ["product"]),
@@ -33,8 +34,8 @@ def open_session(tensorrt, cuda=None):
         session = subito.InferenceSession(MODEL, None, [(TENSORRT, tensorrt), (CUDA, cuda or {})])
     told = [str(it.message) for it in caught]
     assert session.get_providers()[0] == CUDA
-    x, b = floats(5, 64), floats(5, 1)
-    np.testing.assert_allclose(session.run(None, {"x:0": x, "b": b})[0], x @ W + b, atol=0.3)
+    x, b = np.round(floats(5, 64)), np.round(floats(5, 1))
+    np.testing.assert_array_equal(session.run(None, {"x:0": x, "b": b})[0], x @ W + b)
     return session, [it for it in told if "no TensorRT provider" not in it]
 
 

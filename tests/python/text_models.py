@@ -4,10 +4,14 @@ import numpy as np
 import onnx.parser
 
 
-def parse(graph, opset=21, ir_version=10):
+def parse(graph, opset=21, ir_version=10, **weights):
     """A model of one graph, which functions of the domain "local" may follow."""
-    header = f'<ir_version: {ir_version}, opset_import: ["": {opset}, "local": 1]>'
-    return onnx.parser.parse_model(header + graph)
+    contrib = ', "com.microsoft": 1' * ("com.microsoft" in graph)
+    header = f'<ir_version: {ir_version}, opset_import: ["": {opset}, "local": 1{contrib}]>'
+    model = onnx.parser.parse_model(header + graph)
+    arrays = (onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in weights.items())
+    model.graph.initializer.extend(arrays)
+    return model
 
 
 def floats(*shape, seed=0):

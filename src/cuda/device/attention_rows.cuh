@@ -1,8 +1,9 @@
 // What the flash attention kernels share. Scores never leave registers, and the softmax is kept as
 // a running maximum and sum. A warp has 16 queries, laid out as tensor cores leave their results.
 //
-// `Config` has Element, Mask, kHasMask, kCausal, kZeroIfAllMasked, kHead and kValue (the sizes),
-// kQueryWarps, kKeyWarps, and kKeys, the keys that a warp takes at a time.
+// `Config` has Element, Mask, kHasMask, kCausal, kZeroIfAllMasked, kZeroIfNan, kReplaces and its
+// `replaces_up_to()`, kHead and kValue (the sizes), kQueryWarps, kKeyWarps, and kKeys, the keys
+// that a warp takes at a time.
 #pragma once
 
 #include "cuda/device/tile.cuh"
@@ -98,7 +99,9 @@ class AttentionRows {
     const bool scales_now = Config::kHasMask || !(p_.scale > 0);
     if (scales_now) {
       for_each(scores, [&](float& score, int half, int j, int i) {
-        score = score * p_.scale + (Config::kHasMask ? added.pairs[half][j][i] : 0);
+        const float term = Config::kHasMask ? added.pairs[half][j][i] : 0;
+        const bool replaces = Config::kReplaces && term <= Config::replaces_up_to();
+        score = replaces ? term : score * p_.scale + term;
       });
     }
     if (first_key + Config::kKeys > end_of_keys(first_query_ + query_warp_ * 16)) {
@@ -194,7 +197,7 @@ class AttentionRows {
     }
     const float scale = Config::kZeroIfAllMasked && total == 0 ? 0 : quick<Fn::Div>(1.0F, total);
 #pragma unroll
-    for (float& value : values) value *= scale;
+    for (float& value : values) value = Config::kZeroIfNan && total != total ? 0 : value * scale;
   }
 
   i64 first_row_;

@@ -178,4 +178,14 @@ struct SerialProblem {
   i64 count;  ///< Sort: the positions to keep. Recurrent: the batch.
 };
 
+/// What compare.cuh finds. Sizes and differences are of the floats that are finite on both sides.
+struct Comparison {
+  double squared_size;
+  double squared_difference;
+  double largest_size;
+  double largest_difference;
+  u64 mismatches;  ///< Unequal integers, and floats that are finite on one side only.
+  u64 nans;        ///< On the first side.
+};
+
 }  // namespace subito::cuda

@@ -53,7 +53,9 @@ struct Address {
   /// Leaves `message` where the host looks after its next synchronisation.
   Address failing(i64 index, i64 extent, i64 stride, u64 error_word, u64 message) const {
     const Address next = skipping(index < 0 ? index + extent : index, extent, stride);
-    if (valid && !next.valid) *reinterpret_cast<volatile u64*>(error_word) = message;
+    // A later failure may only follow from the first.
+    volatile u64* const word = reinterpret_cast<volatile u64*>(error_word);
+    if (valid && !next.valid && *word == 0) *word = message;
     return next;
   }
 

@@ -124,13 +124,16 @@ class AttentionKernel : public Kernel {
         R"(struct Config {{
 using Element = {};
 using Mask = {};
-static constexpr bool kHasMask = {}, kCausal = {}, kZeroIfAllMasked = {};
+static constexpr bool kHasMask = {}, kCausal = {}, kZeroIfAllMasked = {}, kZeroIfNan = {};
+static constexpr bool kReplaces = {};
+static float replaces_up_to() {{ return __uint_as_float({}); }}
 static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, kKeys = {};
 {}}};
 )",
         memory_type(dtype_), memory_type(mask_dtype_), has_mask(), op_.causal_offset.has_value(),
-        op_.zero_if_all_masked, sizes_.head, sizes_.value, layout.query_warps, layout.key_warps,
-        layout.keys, engine);
+        op_.zero_if_all_masked, op_.zero_if_nan, op_.replaces_up_to.has_value(),
+        std::bit_cast<uint32_t>(op_.replaces_up_to.value_or(0)), sizes_.head, sizes_.value,
+        layout.query_warps, layout.key_warps, layout.keys, engine);
     return anchor_module(hopper ? "attention_hopper" : "attention",
                          hopper ? "MappedAttentionProblem" : "AttentionProblem",
                          config + epilogue_.source, layout.threads(), layout.resident);

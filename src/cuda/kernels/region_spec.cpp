@@ -43,9 +43,6 @@ RegionSpec::RegionSpec(const ir::Step& step, const std::vector<ir::Buffer>& all_
     const ir::Buffer& buffer = all_buffers[access.buffer];
     buffers.push_back({access.buffer, buffer.dtype, buffer.kind == ir::Buffer::Kind::Constant});
   });
-  const bool named = !step.origins.empty() && step.origins[0];
-  failure = std::make_shared<const std::string>((named ? to_string(*step.origins[0]) + ": " : "") +
-                                                "an index is out of range");
 }
 
 const RegionSpec::BufferUse& RegionSpec::use(int buffer) const {

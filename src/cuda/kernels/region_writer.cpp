@@ -18,6 +18,12 @@ std::string integer_text(int64_t value) {
   return value == INT64_MIN ? "i64(1ULL << 63)" : fmt::format("{}LL", value);
 }
 
+Body::Message failure_of(const ir::Access& access) {
+  return std::make_shared<const std::string>(
+      fmt::format("{}{}", access.origin ? to_string(*access.origin) + ": " : "",
+                  access.problem.empty() ? "an index is out of range" : access.problem));
+}
+
 }  // namespace
 
 std::vector<uint64_t> Body::bind(const Bindings& bindings) const {
@@ -141,7 +147,7 @@ std::string RegionWriter::address(const ir::Access& access, bool vector) {
       text += fmt::format(".skipping({})", operands);
     } else {
       const std::string error_word = word(Body::ErrorWord{});
-      text += fmt::format(".failing({}, {}, {})", operands, error_word, word(spec_.failure));
+      text += fmt::format(".failing({}, {}, {})", operands, error_word, word(failure_of(access)));
     }
   }
   return text;

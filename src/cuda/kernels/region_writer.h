@@ -42,8 +42,6 @@ struct RegionSpec {
     bool constant;
   };
   std::vector<BufferUse> buffers;
-  /// What an index out of range reports.
-  Body::Message failure;
   /// Whether constant sizes and numbers go into the text. If not, more steps share one kernel.
   bool bake = true;
   /// Whether functions may be approximated to 4e-6.

@@ -27,11 +27,11 @@ constexpr double kQuickestCall = 4;
 constexpr const char* kOwnWins = "own";
 
 /// What a library's time must stay under, in microseconds. Its kernels do not overlap their
-/// neighbours as ours do, and a call on the caller's buffers interrupts the graph.
-double time_to_beat(double own, bool at_boundary) { return 0.92 * own - (at_boundary ? 13 : 3); }
+/// neighbours as ours do, and its call interrupts the graph.
+double time_to_beat(double own) { return 0.92 * own - 13; }
 
 /// Opens a library once for each GPU. Throws the reason if it is not usable.
-const Library& library_on(const Gpu& gpu, KernelFamily family) {
+const Library& library_on(const Gpu& gpu, KernelFamily family, bool may_start) {
   struct Opened {
     std::unique_ptr<const Library> library;
     std::string failure;
@@ -40,6 +40,9 @@ const Library& library_on(const Gpu& gpu, KernelFamily family) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   Opened& opened = (*all)[{gpu.index(), family}];
+  if (!opened.library && opened.failure.empty() && family == KernelFamily::Cudnn && !may_start) {
+    fail(ErrorCode::NotImplemented, "starting cuDNN would hold requests back");
+  }
   try {
     if (!opened.library && opened.failure.empty()) {
       opened.library = family == KernelFamily::Cudnn ? open_cudnn(gpu) : open_cublaslt();
@@ -76,12 +79,13 @@ std::string form_of(const Offer& offer) { return offer.finish ? "unfused " : "fu
 class Libraries::Contest {
  public:
   Contest(Libraries& owner, const CudaProgram& program, Symbols symbols,
-          std::vector<Selection>& selections, const std::stop_token& stop)
+          std::vector<Selection>& selections, bool for_request, const std::stop_token& stop)
       : owner_(owner),
         options_(owner.options_),
         program_(program),
         symbols_(symbols),
         selections_(selections),
+        for_request_(for_request),
         stop_(stop) {}
 
   void run() {
@@ -92,7 +96,7 @@ class Libraries::Contest {
     }
     std::erase_if(entries_, [](const auto& entry) { return entry.second.saved == kOwnWins; });
     if (entries_.empty()) return;
-    Stopwatch stopwatch(program_, symbols_, owner_.budget_);
+    Stopwatch stopwatch(program_, symbols_, owner_.budget_, owner_.modules_, options_.use_tf32);
     std::map<size_t, std::pair<const std::string, Entry>*> entry_of;
     for (auto& keyed : entries_) {
       Entry& entry = keyed.second;
@@ -159,10 +163,9 @@ class Libraries::Contest {
       }
     });
     if (entry.offers.empty()) return;
-    entry.library = &library_on(owner_.budget_.gpu(), family);
+    entry.library = &library_on(owner_.budget_.gpu(), family, for_request_);
     const std::string offers = join(entry.offers, "; ", [&](const Offer& offer) {
-      return fmt::format("{}{} {} {}", form_of(offer), to_string(offer.problem), plan_count(offer),
-                         touches_boundary(offer, program_));
+      return fmt::format("{}{} {}", form_of(offer), to_string(offer.problem), plan_count(offer));
     });
     const std::string key = fingerprint(
         fmt::format("library {} {} {} {} {} {} {}", owner_.budget_.gpu().info().name,
@@ -208,16 +211,16 @@ class Libraries::Contest {
       std::from_chars(saved.data() + form_of(offer).size(), saved.data() + saved.size(),
                       request.rank.emplace());
     }
-    if (!certain && limit_for(entry, offer) < kQuickestCall) return;
+    if (!certain && limit_for(entry) < kQuickestCall) return;
     entry.notes += fmt::format(" {}{}:", form_of(offer), to_string(offer.problem));
     if (request.is_late()) fail(ErrorCode::Cancelled, "no time was left");
     entry.plans = entry.library->plan(offer.problem, request);
+    if (for_request_) owner_.budget_.counters().library_plans += std::ssize(entry.plans);
     entry.accepted = &offer;
   }
 
-  double limit_for(const Entry& entry, const Offer& offer) const {
-    return forced_ ? std::numeric_limits<double>::infinity()
-                   : time_to_beat(entry.own_time, touches_boundary(offer, program_));
+  double limit_for(const Entry& entry) const {
+    return forced_ ? std::numeric_limits<double>::infinity() : time_to_beat(entry.own_time);
   }
 
   Selection select(size_t step, const Entry& entry, std::shared_ptr<const LibraryPlan> plan) const {
@@ -230,7 +233,7 @@ class Libraries::Contest {
   /// Leaves the winner in `entry.plans`. A saved one is checked too, which also loads its kernels.
   void race(Stopwatch& stopwatch, size_t step, Entry& entry) {
     const Selection own = selections_[step];
-    double best = limit_for(entry, *entry.accepted);
+    double best = limit_for(entry);
     Selection previous;  // Keeps the copies and the finishing kernel for the next.
     for (const auto& plan : std::exchange(entry.plans, {})) {
       attempt(entry.notes, [&] {
@@ -277,18 +280,38 @@ class Libraries::Contest {
   const CudaProgram& program_;
   Symbols symbols_;
   std::vector<Selection>& selections_;
+  bool for_request_;
   const std::stop_token& stop_;
   bool forced_ = options_.kernels != KernelFamily::Fastest;
   bool dumps_ = dumps("tuning");
   std::map<std::string, Entry> entries_;  ///< By their key in the cache.
 };
 
+void Libraries::start_ahead(const CudaProgram& program) const {
+  const bool lacks_tensor_cores = !options_.use_tf32 || !budget_.gpu().info().has_tensor_cores();
+  const bool may_win = options_.kernels == KernelFamily::Cudnn ||
+                       (options_.kernels == KernelFamily::Fastest && lacks_tensor_cores);
+  const auto is_for_cudnn = [](const ir::Step& step) {
+    return is_heavy(step) && !std::holds_alternative<ir::MatMul>(step.anchor);
+  };
+  if (!may_win || options_.deterministic || budget_.gpu().is_emulating() ||
+      std::ranges::none_of(program.schedule().steps, is_for_cudnn)) {
+    return;
+  }
+  try {
+    const UseGpu use(budget_.gpu());
+    library_on(budget_.gpu(), KernelFamily::Cudnn, true);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): tuning goes without it, and says why.
+  }
+}
+
 void Libraries::compete(const CudaProgram& program, Symbols symbols,
-                        std::vector<Selection>& selections, const std::stop_token& stop) {
+                        std::vector<Selection>& selections, bool for_request,
+                        const std::stop_token& stop) {
   if (options_.kernels == KernelFamily::Own || budget_.gpu().is_emulating()) return;
   try {
     const UseGpu use(budget_.gpu());
-    Contest(*this, program, symbols, selections, stop).run();
+    Contest(*this, program, symbols, selections, for_request, stop).run();
   } catch (const Error&) {
     ++budget_.counters().tuning_failures;
   }

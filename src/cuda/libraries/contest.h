@@ -16,11 +16,15 @@ class Libraries {
   Libraries(const CudaOptions& options, Budget budget, Modules& modules, DiskCache& cache)
       : options_(options), budget_(std::move(budget)), modules_(modules), cache_(cache) {}
 
+  /// cuDNN's start holds every kernel launch of the process back, so the background never starts
+  /// it. This does, at load, if it has a fair chance of winning a step.
+  void start_ahead(const CudaProgram& program) const;
+
   /// Replaces each of our `selections` that a library beats clearly, with the same results. Winners
   /// are kept on disk. Throws only `Cancelled`. With SUBITO_DUMP=tuning, the times and the reasons
   /// for declining go to standard error.
   void compete(const CudaProgram& program, Symbols symbols, std::vector<Selection>& selections,
-               const std::stop_token& stop);
+               bool for_request, const std::stop_token& stop);
 
  private:
   class Contest;

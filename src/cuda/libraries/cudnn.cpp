@@ -188,7 +188,7 @@ class CudnnPlan : public LibraryPlan {
 
 class Cudnn : public Library {
  public:
-  explicit Cudnn(const Gpu& gpu) : arch_(gpu.info().arch) {}
+  explicit Cudnn(const Gpu& gpu) : arch_(gpu.info().arch) { handles_.borrow(); }
 
   std::string identity() const override {
     return fmt::format("cuDNN {} (Frontend {})", fe::detail::get_backend_version(),

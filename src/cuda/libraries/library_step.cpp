@@ -45,10 +45,7 @@ KernelCall SideKernel::call(const Bindings& bindings) const {
 
 LibraryStep::LibraryStep(const CudaProgram& program, Offer offer,
                          std::shared_ptr<const LibraryPlan> plan, Copies copies, Modules& modules)
-    : offer_(std::move(offer)),
-      plan_(std::move(plan)),
-      copies_(std::move(copies)),
-      rebinds_(touches_boundary(offer_, program)) {
+    : offer_(std::move(offer)), plan_(std::move(plan)), copies_(std::move(copies)) {
   if (offer_.finish) {
     finish_.emplace(*offer_.finish, program, offer_.problem[LibraryProblem::kResult].dtype,
                     modules);
@@ -60,8 +57,7 @@ size_t LibraryStep::workspace_offset() const {
 }
 
 KernelCall LibraryStep::call(const Bindings& bindings) const {
-  LibraryCall library{
-      plan_.get(), {}, pointer_to(bindings.library_scratch + workspace_offset()), rebinds_};
+  LibraryCall library{plan_.get(), {}, pointer_to(bindings.library_scratch + workspace_offset())};
   for (size_t role = 0; role < library.pointers.size(); ++role) {
     const auto& array = offer_.problem.arrays.at(role);
     if (!array) continue;
@@ -73,14 +69,6 @@ KernelCall LibraryStep::call(const Bindings& bindings) const {
   KernelCall call = finish_ ? finish_->call(bindings) : KernelCall{};
   call.library = library;
   return call;
-}
-
-bool touches_boundary(const Offer& offer, const CudaProgram& program) {
-  return std::ranges::any_of(offer.problem.arrays, [&](const auto& array) {
-    if (!array || array->buffer == Offer::kScratch) return false;
-    const ir::Buffer::Kind kind = program.schedule().buffers[array->buffer].kind;
-    return kind == ir::Buffer::Kind::Input || kind == ir::Buffer::Kind::Output;
-  });
 }
 
 std::shared_ptr<const DeviceMemory> make_copy(ir::Region region, DType dtype,

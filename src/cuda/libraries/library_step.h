@@ -43,11 +43,7 @@ class LibraryStep {
   std::shared_ptr<const LibraryPlan> plan_;
   Copies copies_;
   std::optional<SideKernel> finish_;
-  bool rebinds_;
 };
-
-/// Whether the library would read or write the caller's buffers, which may change on each run.
-bool touches_boundary(const Offer& offer, const CudaProgram& program);
 
 /// Fills new memory with one of an offer's `copies`, and waits.
 std::shared_ptr<const DeviceMemory> make_copy(ir::Region region, DType dtype,

@@ -258,6 +258,7 @@ class OfferMaker {
     require(dtype_ != DType::Float32, "attention is in float32");
     // Made-up inputs would not show how a library treats a query whose keys are all masked.
     require(step_.operands.size() == 3, "attention has a mask");
+    require(!attention.zero_if_nan, "attention drops NaN");
     require(attention.scale > 0, "attention's scale is not positive");
     Problem& problem = offer_.problem;
     problem.operation = Problem::Operation::Attention;

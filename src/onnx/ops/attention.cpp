@@ -73,6 +73,7 @@ void Attention::add_bias(Value bias) {
 void Attention::allow_only(Value allowed) {
   const Value kept = mask_ ? *mask_ : scalar(allowed.graph(), query_.dtype(), 0);
   mask_ = select(allowed, kept, -kInfinity);
+  op_.replaces_up_to = -kInfinity;
 }
 
 Value Attention::query_positions() const {
@@ -97,6 +98,7 @@ Attention::Stages Attention::stages() const {
   stages.scores = matmul(widen(query_), move_axis(for_each_query_head(key_), 2, 3)) * op_.scale;
   stages.capped = cap_ > 0 ? tanh(stages.scores / cap_) * cap_ : stages.scores;
   Value biased = mask_ ? stages.capped + broadcast_to(*mask_, score_shape()) : stages.capped;
+  if (op_.replaces_up_to) biased = select(*mask_ <= *op_.replaces_up_to, -kInfinity, biased);
   if (op_.causal_offset) {
     biased = select(key_positions() <= query_positions() + *op_.causal_offset, biased, -kInfinity);
   }

@@ -57,7 +57,15 @@ Attention masked_attention(NodeImporter& node, const Heads& heads, const Dim& pa
         node.real("mask_filter_value", -10000)));
   }
   if (bias) attention.add_bias(*bias);
-  if (node.flag("unidirectional")) attention.make_causal(past);
+  if (!node.flag("unidirectional")) return attention;
+  const Dim last = attention.query_count() - 1;
+  if (node.assume().at_most(attention.key_count(), past + last + 1)) {
+    attention.make_causal(past);
+  } else {
+    // ONNX Runtime hides nothing from the last query, and a step of decoding relies on that.
+    const Value query = attention.query_positions();
+    attention.allow_only((attention.key_positions() <= query + past) | equal(query, last));
+  }
   return attention;
 }
 
@@ -291,17 +299,30 @@ void restrict_groups(NodeImporter& node, Attention& attention, Value earlier, Va
   if (window >= 0) attention.allow_only(position - key < window);
 }
 
+// How many keys each row has, with the new ones, as [B, 1, 1, 1].
+Value key_lengths(NodeImporter& node, const Heads& heads, const Dim& total) {
+  const Dim& queries = heads.query.dim(2);
+  const Dim room = node.has_input(3) ? expect_rank(node.input(3), 4, "the past").dim(2) : 0;
+  const Value lengths =
+      cast(reshape(expect_integer(node.input(5), "seqlens_k"), {heads.query.dim(0), 1, 1, 1}),
+           DType::Int64) +
+      1;
+  const Value is_prompt = equal(size_value(node.graph(), queries), total);
+  const Value fits = (lengths > 0) & (lengths <= min(total, room + heads.key.dim(2))) &
+                     (is_prompt | (lengths >= queries));
+  return require(fits, lengths, "seqlens_k lies outside the KV cache or total_sequence_length");
+}
+
 Results group_query_attention(NodeImporter& node) {
   refuse_if(node.has_input(12) || node.has_input(13), "a quantised cache");
   refuse_if(node.flag("sliding_window_cache"), "sliding_window_cache");
   const Heads heads = grouped_inputs(node);
-  const Dim batch = heads.query.dim(0);
   const Dim total = dim_input(node, 6, "total_sequence_length");
   if (!node.assume().at_most(heads.query.dim(2), total)) {
     fail(ErrorCode::InvalidArgument, "total_sequence_length is {}, but the query {} is longer",
          node.assume().example(total), describe_shape(node.input(0)));
   }
-  const Value lengths = reshape(expect_integer(node.input(5), "seqlens_k"), {batch, 1, 1, 1}) + 1;
+  const Value lengths = key_lengths(node, heads, total);
   // A first prompt is padded on the right, so its rows may be shorter than the query.
   const auto before = [&](Value x) { return relu(lengths - x.dim(2)); };
   const Value query = encode_position(node, heads.query, 14, before(heads.query));

@@ -13,11 +13,6 @@ Value image_input(NodeImporter& node) {
   return expect_min_rank(expect_float(node.input(0), "the input"), 3, "the input");
 }
 
-Window pool_window(NodeImporter& node, Value x) {
-  return sliding_window(node, sizes_from(x, 2),
-                        node.attribute<std::vector<int64_t>>("kernel_shape"));
-}
-
 // The last axes of an unfolded x, or of something that broadcasts to it.
 std::vector<int> tap_axes(Value patches, const Window& window) {
   return axis_range(patches.rank() - static_cast<int>(window.size()), patches.rank());
@@ -81,7 +76,7 @@ Results max_pool(NodeImporter& node) {
   const bool bytes = dtype == DType::Int8 || dtype == DType::UInt8;
   const Value x = bytes ? expect_min_rank(cast(node.input(0), DType::Float32), 3, "the input")
                         : image_input(node);
-  const Window window = pool_window(node, x);
+  const Window window = pooling_window(node, sizes_from(x, 2), false, false);
   const Value y = cast(pool(x, Kind::Max, window), dtype);
   if (!node.has_output(1)) return y;
 
@@ -104,7 +99,7 @@ Value lp_norm(NodeImporter& node, Value x, const std::vector<int>& axes) {
 
 Results lp_pool(NodeImporter& node) {
   const Value x = image_input(node);
-  const Window window = pool_window(node, x);
+  const Window window = pooling_window(node, sizes_from(x, 2), true, false);
   const Value patches = unfold(x, window);
   return drop_tap_axes(lp_norm(node, patches, tap_axes(patches, window)), window);
 }
@@ -160,7 +155,7 @@ constexpr Operator kOperators[] = {
 
 Value average_pool(NodeImporter& node, Value x) {
   return pool(x, node.flag("count_include_pad") ? Kind::AverageWithPads : Kind::Average,
-              pool_window(node, x));
+              pooling_window(node, sizes_from(x, 2), true, node.opset() < 19));
 }
 
 std::span<const Operator> pooling_operators() { return kOperators; }

@@ -108,9 +108,21 @@ Results permute(NodeImporter& node) {
   return transpose(x, order);
 }
 
+/// Exporters make up an empty cache's other sizes, and ONNX Runtime does not look at them.
 Results concatenate(NodeImporter& node) {
-  return concat(node.inputs(),
-                node.opset() < 4 ? node.integer("axis", 1) : node.attribute<int64_t>("axis"));
+  const int64_t axis = node.opset() < 4 ? node.integer("axis", 1) : node.attribute<int64_t>("axis");
+  std::vector<Value> parts = node.inputs();
+  const auto other_sizes = [&](Value part) {
+    std::vector<int64_t> sizes = evaluate(part.shape(), node.assume().examples());
+    sizes[ir::normalize_axis(axis, part.rank())] = 0;
+    return sizes;
+  };
+  if (std::ranges::adjacent_find(parts, std::not_equal_to(), other_sizes) != parts.end()) {
+    const Value first = parts[0];
+    std::erase_if(parts, [&](Value part) { return node.assume().equal(part.dim(axis), 0); });
+    if (parts.empty()) return first;
+  }
+  return concat(parts, axis);
 }
 
 Results expand(NodeImporter& node) {

@@ -42,7 +42,9 @@ Value slice_axis(Value x, int axis, const Dim& start, const Dim& end, int64_t st
   Dim from = boundary(assume, start, size, backward);
   // Unlike NumPy, ONNX moves a backward start that lies before the axis onto its first element.
   if (backward && from != size) from = max(from, limited(assume, 1, size));
-  const Dim to = boundary(assume, end, size, backward);
+  // ONNX Runtime reads these two as "to the end" in either direction.
+  const bool to_first = backward && (end == INT64_MAX || assume.equal(tamed(end), INT32_MAX));
+  const Dim to = to_first ? 0 : boundary(assume, end, size, backward);
   const Dim& low = backward ? to : from;
   const Dim& high = backward ? from : to;
   const Dim extent = low == 0 || high == size ? high - low : max(high - low, 0);

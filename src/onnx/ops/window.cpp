@@ -61,11 +61,34 @@ Window declared_window(const NodeImporter& node, size_t rank, const std::vector<
 
 Dim reach(const ir::WindowAxis& axis) { return Dim(axis.taps - 1) * axis.dilation + 1; }
 
-// A negative total pads nothing, so that the first window starts at the first element.
+// A negative total pads nothing.
 void share_padding(ir::WindowAxis& axis, const Dim& wanted, AutoPad mode) {
   const Dim total = max(wanted, 0);
   axis.pad_before = mode == AutoPad::SameUpper ? floor_div(total, 2) : ceil_div(total, 2);
   axis.pad_after = total - axis.pad_before;
+}
+
+// Pads for `ceil(size / stride)` windows that are `length` long. If they leave more than `ignored`
+// elements over, ONNX Runtime starts the first window half of the rest in.
+void pad_to_same(ir::WindowAxis& axis, const Dim& size, const Dim& length, AutoPad mode,
+                 int64_t ignored) {
+  const Dim wanted = (ceil_div(size, axis.stride) - 1) * axis.stride + length - size;
+  share_padding(axis, wanted, mode);
+  if (mode == AutoPad::SameLower) ++ignored;
+  if (provably_at_most(axis.stride - length - ignored, 1)) return;
+  const Dim skipped = floor_div(max(-wanted - ignored, 0), 2);
+  axis.pad_before += -skipped;
+  axis.pad_after += skipped;
+}
+
+Dim whole_windows(const ir::WindowAxis& axis, const Dim& size) {
+  return floor_div(axis.pad_before + size + axis.pad_after - reach(axis), axis.stride) + 1;
+}
+
+// The last window may overhang the padding, but may not start in it.
+Dim overhanging_windows(const ir::WindowAxis& axis, const Dim& size) {
+  const Dim overhang = min(axis.pad_after - reach(axis) + axis.stride, 0);
+  return ceil_div(axis.pad_before + size + overhang, axis.stride);
 }
 
 Window checked(NodeImporter& node, const Shape& input, Window window) {
@@ -99,16 +122,35 @@ Window sliding_window(NodeImporter& node, const Shape& input, const std::vector<
   Window window = declared_window(node, input.size(), taps);
   for (size_t a = 0; a < window.size(); ++a) {
     ir::WindowAxis& axis = window[a];
-    if (is_same(mode)) {
-      axis.output = ceil_div(input[a], axis.stride);
-      share_padding(axis, (axis.output - 1) * axis.stride + reach(axis) - input[a], mode);
-    } else if (mode == AutoPad::Explicit && node.flag("ceil_mode")) {
-      // The last window may overhang the padding, but may not start in it.
-      const Dim overhang = min(axis.pad_after - reach(axis) + axis.stride, 0);
-      axis.output = ceil_div(axis.pad_before + input[a] + overhang, axis.stride);
+    if (is_same(mode)) pad_to_same(axis, input[a], reach(axis), mode, 1);
+    axis.output = is_same(mode) ? ceil_div(input[a], axis.stride) : whole_windows(axis, input[a]);
+  }
+  return checked(node, input, window);
+}
+
+Window pooling_window(NodeImporter& node, const Shape& input, bool may_skip, bool pads_overhang) {
+  const AutoPad mode = auto_pad(node);
+  Window window =
+      declared_window(node, input.size(), node.attribute<std::vector<int64_t>>("kernel_shape"));
+  for (size_t a = 0; a < window.size(); ++a) {
+    ir::WindowAxis& axis = window[a];
+    const Dim& size = input[a];
+    // ONNX Runtime pads as if there were no dilation.
+    if (is_same(mode)) pad_to_same(axis, size, axis.taps, mode, may_skip ? 0 : axis.stride);
+    if (is_same(mode) && reach(axis) == axis.taps) {
+      axis.output = ceil_div(size, axis.stride);
+      continue;
+    }
+    const Dim missing = reach(axis) - axis.pad_before - size - axis.pad_after;
+    if (node.flag("ceil_mode")) {
+      axis.output = overhanging_windows(axis, size);
+    } else if (axis.stride == 1 || node.assume().at_most(missing, 0) ||
+               node.assume().equal(size, 0)) {
+      axis.output = whole_windows(axis, size);
     } else {
-      const Dim padded = axis.pad_before + input[a] + axis.pad_after;
-      axis.output = floor_div(padded - reach(axis), axis.stride) + 1;
+      // ONNX Runtime's division truncates, so a kernel that passes the input can still give one.
+      axis.output = 1 - floor_div(missing, axis.stride);
+      if (pads_overhang) axis.pad_after += missing;
     }
   }
   return checked(node, input, window);
@@ -130,7 +172,9 @@ Window transposed_window(NodeImporter& node, const Shape& input, const std::vect
     if (wanted.empty() && !is_same(mode)) {
       axis.output = unpadded - axis.pad_before - axis.pad_after;
     } else {
-      axis.output = wanted.empty() ? input[a] * axis.stride : wanted[wanted.size() - rank + a];
+      // With `SAME_*`, ONNX Runtime does not fill up what a short kernel leaves of the last stride.
+      axis.output =
+          wanted.empty() ? min(input[a] * axis.stride, unpadded) : wanted[wanted.size() - rank + a];
       share_padding(axis, unpadded - axis.output, mode);
     }
   }

@@ -16,6 +16,9 @@ inline constexpr size_t kMaxCoreWindowRank = 3;
 /// The node's window over an input with these spatial sizes: `strides`, `dilations`, `pads`,
 /// `auto_pad` and `ceil_mode`.
 Window sliding_window(NodeImporter& node, const Shape& input, const std::vector<int64_t>& taps);
+/// A pool's. With `may_skip`, `SAME_*` may start past the first element. With `pads_overhang`, what
+/// a kernel reaches past a short input counts as padding.
+Window pooling_window(NodeImporter& node, const Shape& input, bool may_skip, bool pads_overhang);
 /// The same for a transposed convolution, with `output_padding` and `output_shape`.
 Window transposed_window(NodeImporter& node, const Shape& input, const std::vector<int64_t>& taps);
 

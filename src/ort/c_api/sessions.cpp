@@ -147,8 +147,8 @@ void define_binding(Table& api) {
   });
   api.define_plain<ClearBoundInputs>([](Self* it) { it->bound.clear_inputs(); });
   api.define_plain<ClearBoundOutputs>([](Self* it) { it->bound.clear_outputs(); });
-  api.define<SynchronizeBoundInputs>([](Self* it) { it->bound.synchronize(); });
-  api.define<SynchronizeBoundOutputs>([](Self* it) { it->bound.synchronize(); });
+  api.define<SynchronizeBoundInputs>([](Self* it) { it->bound.synchronize_inputs(); });
+  api.define<SynchronizeBoundOutputs>([](Self* it) { it->bound.synchronize_outputs(); });
   api.define<RunWithBinding>([](OrtSession* session, const OrtRunOptions* options, const Self* it) {
     if (it->session != session->shared) reject("the binding was made for another session");
     it->bound.run(options ? &options->control : nullptr);

@@ -181,6 +181,14 @@ bool has_nvidia_gpu() {
   return fs::exists("/dev/nvidiactl", ignored);
 }
 
+std::vector<std::string> providers_given(const std::optional<std::string>& problem,
+                                         std::vector<std::string>& warnings) {
+  if (!problem) return {kCudaProvider, kCpuProvider};
+  static const bool kHasGpu = has_nvidia_gpu();
+  if (kHasGpu) warnings.push_back("This machine's NVIDIA GPU is left out. " + *problem);
+  return {kCpuProvider};
+}
+
 void warn_of_unknown_keys(const Provider& provider, const ProviderOptions& known,
                           std::vector<std::string>& warnings) {
   for (const auto& [key, value] : provider.options) {
@@ -220,7 +228,8 @@ std::optional<std::string> take_cuda(Provider cuda, const Provider* tensorrt,
 Placement place(std::span<const Provider> wanted) {
   Placement placement;
   if (wanted.empty()) {
-    const std::vector<Provider> best{{available_providers(placement.warnings).front()}};
+    const std::vector<Provider> best{
+        {providers_given(why_cuda_is_unusable(0), placement.warnings).front()}};
     Placement chosen = place(best);
     chosen.warnings = placement.warnings;
     return chosen;
@@ -249,11 +258,7 @@ Placement place(std::span<const Provider> wanted) {
 }
 
 std::vector<std::string> available_providers(std::vector<std::string>& warnings) {
-  const auto problem = why_cuda_is_unusable(0);
-  if (!problem) return {kCudaProvider, kCpuProvider};
-  static const bool kHasGpu = has_nvidia_gpu();
-  if (kHasGpu) warnings.push_back("This machine's NVIDIA GPU is left out. " + *problem);
-  return {kCpuProvider};
+  return providers_given(why_cuda_is_missing(), warnings);
 }
 
 ProviderOptions with_cuda_defaults(ProviderOptions given) {

@@ -134,7 +134,26 @@ std::vector<Value> InferenceSession::run(const Inputs& inputs, const RunConfig& 
 }
 
 void IoBinding::bind_input(const std::string& name, Value value) {
-  inputs_[session_.input(name).name] = std::move(value);
+  const std::string& key = session_.input(name).name;
+  // ONNX Runtime's CUDA provider reads host memory now, and programs then fill it again.
+  const auto take_copy = [&](Tensor& tensor, Tensor* spare) {
+    if (tensor.device().kind != DeviceKind::Cpu) return;
+    if (spare->dtype() != tensor.dtype() || spare->shape() != tensor.shape() || !spare->data()) {
+      *spare = Tensor(tensor.dtype(), tensor.shape());
+    }
+    copy(tensor, *spare);
+    tensor = *spare;
+  };
+  if (session_.session().device().kind == DeviceKind::Cuda) {
+    auto* sequence = std::get_if<Sequence>(&value);
+    auto* tensor = std::get_if<Tensor>(&value);
+    const std::span<Tensor> tensors = sequence ? *sequence : std::span(tensor, tensor ? 1 : 0);
+    Sequence& spares = host_copies_[key];
+    spares.resize(tensors.size());
+    for (size_t index = 0; index < tensors.size(); ++index)
+      take_copy(tensors[index], &spares[index]);
+  }
+  inputs_[key] = std::move(value);
 }
 
 void IoBinding::bind_output(OutputRequest request) {
@@ -162,6 +181,8 @@ void IoBinding::run(const RunControl* control) {
   outputs_ = session_.run(inputs_, options_);
 }
 
-void IoBinding::synchronize() const { subito::synchronize(session_.session().device()); }
+void IoBinding::synchronize_inputs() const { synchronize(session_.session().device()); }
+
+void IoBinding::synchronize_outputs() const { wait_for_runs(session_.session().device()); }
 
 }  // namespace subito::ort

@@ -90,6 +90,7 @@ class IoBinding {
  public:
   explicit IoBinding(const InferenceSession& session) : session_(session) {}
 
+  /// On a GPU session, host memory is read now.
   void bind_input(const std::string& name, Value value);
   /// Binding a name again keeps its position.
   void bind_output(OutputRequest request);
@@ -98,7 +99,9 @@ class IoBinding {
 
   void run(const RunControl* control);
   /// Waits for all work on the session's GPU, whoever gave it.
-  void synchronize() const;
+  void synchronize_inputs() const;
+  /// Waits for the runs that did not wait themselves.
+  void synchronize_outputs() const;
 
   const InferenceSession& session() const { return session_; }
   const std::vector<OutputRequest>& requests() const { return options_.outputs; }
@@ -108,6 +111,7 @@ class IoBinding {
  private:
   const InferenceSession& session_;
   Inputs inputs_;
+  std::map<std::string, Sequence> host_copies_;  ///< Kept for the next binding of each name.
   RunConfig options_;
   std::vector<Value> outputs_;
 };

@@ -48,6 +48,8 @@ int RegionBuilder::element(Value value, const View& points) {
     Access access = indexed(places_[value.operand(0).id()].value(), gather->follows,
                             std::span(value.operands()).subspan(1), points);
     access.out_of_range = gather->out_of_range;
+    if (access.out_of_range == OutOfRange::Fail) access.origin = value.origin();
+    access.problem = gather->problem;
     return load(std::move(access));
   }
   std::vector<int> operands;
@@ -173,6 +175,7 @@ Step RegionBuilder::scatter(Value value, const Strided& to) && {
   const int update = element(value.operand(1));
   Access access = indexed(to, op.follows, std::span(value.operands()).subspan(2), points_);
   access.out_of_range = op.out_of_range;
+  access.origin = value.origin();
   credit(value, true);
   return finish({update, std::move(access), op.combine});
 }

@@ -123,6 +123,44 @@ TEST_F(DiskCacheTest, StaysWithinItsLimitAndKeepsWhatIsUsed) {
   }
 }
 
+TEST_F(DiskCacheTest, RemovesOnlyWhatItWrote) {
+  DiskCache cache(root, 200);
+  cache.write("first", "bytes");
+  const fs::path folder = files().at(0).parent_path();
+  fs::create_directory(root / "v1");
+  const fs::path others[] = {root / "model.onnx", root / "v1" / "model.onnx", folder / "notes"};
+  for (const fs::path& other : others) std::ofstream(other) << std::string(1000, 'x');
+  let_time_pass();
+  for (int key = 0; key < 20; ++key) cache.write(std::to_string(key), "bytes");
+  EXPECT_EQ(cache.read("first"), std::nullopt);
+  for (const fs::path& other : others) EXPECT_TRUE(fs::exists(other)) << other;
+}
+
+TEST_F(DiskCacheTest, WhatAnotherUserCouldHaveWrittenIsAMiss) {
+  DiskCache cache(root);
+  cache.write("key", "bytes");
+  const fs::path file = files().at(0);
+  for (const fs::path& path : {file, file.parent_path()}) {
+    EXPECT_EQ(fs::status(path).permissions() & ~fs::perms::owner_all, fs::perms::none);
+    fs::permissions(path, fs::perms::group_write, fs::perm_options::add);
+    EXPECT_EQ(cache.read("key"), std::nullopt) << path;
+    fs::permissions(path, fs::perms::group_write, fs::perm_options::remove);
+  }
+  for (const fs::path& path : {file, file.parent_path(), root}) {
+    if (chown(path.c_str(), geteuid() + 1, -1) != 0) break;  // Only root can.
+    EXPECT_EQ(cache.read("key"), std::nullopt) << path;
+    ASSERT_EQ(chown(path.c_str(), geteuid(), -1), 0);
+  }
+  EXPECT_EQ(cache.read("key"), "bytes");
+}
+
+TEST_F(DiskCacheTest, AnEntryUnderAnotherNameIsAMiss) {
+  DiskCache cache(root);
+  cache.write("key", "bytes");
+  fs::rename(files().at(0), files().at(0).replace_filename(fingerprint("other")));
+  EXPECT_EQ(cache.read("other"), std::nullopt);
+}
+
 TEST_F(DiskCacheTest, WritersOfOneKeyNeverLeaveAMixture) {
   constexpr size_t kSize = 20000;
   std::vector<std::jthread> writers;

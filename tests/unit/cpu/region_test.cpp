@@ -222,13 +222,13 @@ Harness lookup(const Numbers& indices, int64_t width, bool rows, ir::OutOfRange 
   const ir::Access table{h.constant(Float32, plus_positions(Numbers(5 * width, 1))),
                          {0, rows ? ir::Shape{0, 1} : ir::Shape{5, 0}},
                          {{0, 5, rows ? width : 1}},
-                         out_of_range};
+                         out_of_range,
+                         std::make_shared<ir::Origin>(ir::Origin{"Gather", "embed"})};
   add_region(
       h, {dims(shape),
           0,
           {{Broadcast(shape, rows ? 2 : 1).in(h.input(Int32, indices)), Int32}, {table, Float32}},
           {{1, dense(h.output(Float32, count * width), shape)}}});
-  h.schedule.steps[0].origins = {std::make_shared<ir::Origin>(ir::Origin{"Gather", "embed"})};
   return h;
 }
 

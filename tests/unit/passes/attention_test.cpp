@@ -116,7 +116,7 @@ TEST(Attention, NearMissesAreLeftAlone) {
   expect_spelled_out([](Value s) { return softmax(s, 3, true); });
   expect_spelled_out([](Value s) { return softmax(tanh(s), 3); });
   expect_spelled_out([](Value s) { return move_axis(softmax(s, 3), 2, 3); });
-  expect_spelled_out([](Value s) { return softmax(select(columns(s) <= rows(s), s, -2), 3); });
+  expect_spelled_out([](Value s) { return softmax(select(columns(s) <= rows(s), s, 2), 3); });
 }
 
 TEST(Attention, SeesThroughFlattenedHeads) {

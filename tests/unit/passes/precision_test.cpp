@@ -90,12 +90,27 @@ TEST(Precision, ACastOfBitsStillSeesFloat32) {
 TEST(Precision, CastsACacheWhileItIsCopied) {
   const Compiled compiled = check(
       [](Net& net) {
-        const Value x = net.input({2, 4});
-        const Value cache = concat({net.input({net.symbol(3), 4}), net.linear(x, 4)}, 0);
-        return Values{matmul(cache, net.weights({4, 2})), cache};
+        const Value x = net.input({2, 8});
+        const Value cache = concat({net.input({net.symbol(3), 8}), net.linear(x, 8)}, 0);
+        return Values{matmul(cache, net.weights({8, 2})), cache};
       },
       {.precision = Precision::Fp16});
   EXPECT_EQ(compiled.steps(), "map matmul map matmul");
+}
+
+TEST(Precision, StillNarrowsAroundCommonActivations) {
+  const std::function<Value(Value)> activations[] = {
+      [](Value x) { return select(x > 0, x, expm1(x)); },
+      [](Value x) { return x / (1 + exp(-x)); },
+      [](Value x) { return x * tanh(log(1 + exp(x))); },
+      [](Value x) { return x * sigmoid(mean(x, {1})); },
+      [](Value x) { return x / sqrt(sum(x * x, {0}) + 1); },
+      [](Value x) { return cast(cast(clamp(round(x), -128, 127), DType::Int8), x.dtype()); },
+  };
+  for (const auto& activation : activations) {
+    const Compiled compiled = check_between([&](Net&, Value x) { return activation(x); });
+    EXPECT_THAT(compiled.graph, Not(testing::ContainsRegex("matmul[^:]*: float32")));
+  }
 }
 
 TEST(Precision, NarrowsEmbeddingTables) {
