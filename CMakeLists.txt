@@ -26,7 +26,7 @@ include(cmake/layout.cmake)
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
 add_subdirectory(src/ort)
-add_subdirectory(src/tools)
+add_subdirectory(src/report)
 add_subdirectory(cli)
 
 if(SUBITO_PYTHON)

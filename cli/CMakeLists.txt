@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(subito_cli ${sources})
-target_link_libraries(subito_cli PRIVATE subito_tools subito_protozero CLI11::CLI11)
+target_link_libraries(subito_cli PRIVATE subito_report subito_protozero CLI11::CLI11)
 target_compile_options(subito_cli PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
 set_target_properties(subito_cli PROPERTIES OUTPUT_NAME subito)
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "report.h"
+#include "report/placeholder_inputs.h"
 #include "subito/cast.h"
-#include "tools/made_up.h"
 
 namespace subito::cli {
 namespace {
@@ -66,7 +66,7 @@ std::optional<std::string> difference(const Value& actual, const Value& expected
   const auto& wanted = std::get<Tensor>(expected);
   const DType dtype = wanted.dtype();
   if (dtype == DType::String) return first_mismatch<std::string>(*got, wanted, std::equal_to());
-  if (!tools::holds_floats(dtype)) {
+  if (!report::holds_floats(dtype)) {
     return first_mismatch<int64_t>(cast(*got, DType::Int64), cast(wanted, DType::Int64),
                                    std::equal_to());
   }

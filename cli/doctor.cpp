@@ -2,14 +2,14 @@
 
 #include "commands.h"
 #include "report.h"
+#include "self_test.h"
 #include "subito/device.h"
-#include "trial.h"
 
 namespace subito::cli {
 namespace {
 
 using State = Finding::State;
-using tools::Trial;
+using report::SelfTest;
 
 void say_line(std::string_view mark, std::string_view name, std::vector<std::string> facts) {
   std::erase(facts, "");
@@ -34,7 +34,7 @@ void say_finding(const Finding& it) {
   say_detail("to mend it", it.remedy);
 }
 
-void say_trial(const Trial& it) {
+void say_self_test(const SelfTest& it) {
   const bool passed = it.problem.empty();
   const std::string outcome =
       passed ? fmt::format("a convolution and a product gave the right answer in {:.0f} ms",
@@ -60,15 +60,15 @@ int doctor(DeviceKind wanted, bool json) {
   const bool on_gpu = wanted == DeviceKind::Cuda;
   const std::vector<Finding> findings = on_gpu ? diagnose() : std::vector<Finding>();
   if (!json) std::ranges::for_each(findings, say_finding);
-  std::vector<Trial> trials;
+  std::vector<SelfTest> self_tests;
   for (const Device device : devices_to_try(findings)) {
-    trials.push_back(try_device(device));
-    if (!json) say_trial(trials.back());
+    self_tests.push_back(try_device(device));
+    if (!json) say_self_test(self_tests.back());
   }
-  const bool all_passed = std::ranges::all_of(trials, &std::string::empty, &Trial::problem);
-  const bool ok = all_passed && trials.front().device.kind == wanted;
+  const bool all_passed = std::ranges::all_of(self_tests, &std::string::empty, &SelfTest::problem);
+  const bool ok = all_passed && self_tests.front().device.kind == wanted;
   if (json) {
-    fmt::print("{}\n", tools::to_json(findings, trials, ok));
+    fmt::print("{}\n", report::to_json(findings, self_tests, ok));
   } else if (ok) {
     fmt::print("\nModels run on the {}.\n", on_gpu ? "GPU" : "CPU");
   } else {

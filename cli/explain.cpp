@@ -5,9 +5,9 @@
 #include "commands.h"
 #include "inputs.h"
 #include "report.h"
+#include "report/json.h"
+#include "report/names.h"
 #include "table.h"
-#include "tools/json.h"
-#include "tools/names.h"
 
 namespace subito::cli {
 namespace {
@@ -89,7 +89,7 @@ class Printer {
     const auto elsewhere = std::ranges::count_if(
         it_.nodes, [&](const Node& node) { return node.device != it_.device; });
     say("{} in {} on {}{}", counted(it_.nodes.size(), "node"),
-        counted(it_.kernels.size(), "kernel"), tools::provider_of(it_.device),
+        counted(it_.kernels.size(), "kernel"), report::provider_of(it_.device),
         elsewhere == 0 ? "" : fmt::format(", except for {} on the CPU", elsewhere));
   }
 
@@ -144,7 +144,7 @@ class Printer {
     Table table("><><");
     for (const auto& [kind, cause, count, bytes] : it_.transfers) {
       table.add(
-          {to_string(count), tools::name_of(kind), bytes == 0 ? "" : size_text(bytes), cause});
+          {to_string(count), report::name_of(kind), bytes == 0 ? "" : size_text(bytes), cause});
     }
     table.print(most_rows_);
   }
@@ -253,7 +253,7 @@ int explain(const std::filesystem::path& model, const ModelArguments& arguments,
   const Session session(model, arguments.options);
   const Explanation explanation = explain_request(session, arguments);
   if (json) {
-    fmt::print("{}\n", tools::to_json(explanation));
+    fmt::print("{}\n", report::to_json(explanation));
   } else {
     say_device(arguments.options);
     Printer(explanation, all).print();

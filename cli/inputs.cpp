@@ -5,13 +5,13 @@
 
 #include "npy.h"
 #include "report.h"
+#include "report/placeholder_inputs.h"
 #include "subito/tensor_file.h"
-#include "tools/made_up.h"
 
 namespace subito::cli {
 namespace {
 
-using tools::Shape;
+using report::Shape;
 
 struct Assignment {
   const ValueInfo* input = nullptr;
@@ -71,7 +71,7 @@ Value read_value(const std::filesystem::path& path, const ValueInfo& info) {
 
 Request make_request(const Session& session, const Inputs& files,
                      const std::map<std::string, Shape>& shapes) {
-  Request request{tools::complete_inputs(session, files, shapes)};
+  Request request{report::complete_inputs(session, files, shapes)};
   for (const auto& [name, value] : request.inputs) {
     request.description += fmt::format("input {}: {}{}\n", printable(name), describe(value),
                                        files.contains(name) ? "" : ", made up");

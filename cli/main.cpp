@@ -156,7 +156,7 @@ int main(int argc, char** argv) {
   try {
     return subito::cli::dispatch(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "subito: %s\n", subito::tools::message_of(error).c_str());
+    std::fprintf(stderr, "subito: %s\n", subito::report::message_of(error).c_str());
     return 1;
   }
 }

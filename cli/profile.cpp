@@ -7,9 +7,9 @@
 #include "commands.h"
 #include "inputs.h"
 #include "report.h"
+#include "report/json.h"
+#include "report/names.h"
 #include "table.h"
-#include "tools/json.h"
-#include "tools/names.h"
 
 namespace subito::cli {
 namespace {
@@ -73,9 +73,9 @@ void print_tables(const Profile& profile) {
       ++runs;
       run_ms += milliseconds(event.duration);
     } else if (event.kind == Event::Kind::Compile) {
-      operators.add(tools::provider_of(event.device), "(compiling)", event);
+      operators.add(report::provider_of(event.device), "(compiling)", event);
     } else {
-      operators.add(tools::provider_of(event.device), event.op_type, event);
+      operators.add(report::provider_of(event.device), event.op_type, event);
       kernels.add(event.name, event.method, event);
     }
   }
@@ -98,7 +98,7 @@ void write_page(const std::filesystem::path& path, std::string_view data) {
 
 int profile(const std::filesystem::path& model, const ModelArguments& arguments, int runs,
             const std::filesystem::path& trace_file, const std::filesystem::path& page_file) {
-  tools::Trace trace{.loading_thread = gettid()};
+  report::Trace trace{.loading_thread = gettid()};
   const Session session = load(model, arguments.options);
   trace.loading = Profile::Clock::now() - trace.origin;
   const Request request = only_request(session, arguments);
@@ -117,13 +117,13 @@ int profile(const std::filesystem::path& model, const ModelArguments& arguments,
   print_tables(profile);
 
   if (!page_file.empty()) {
-    write_page(page_file, tools::to_page_data(model.filename().string(),
-                                              session.explain(request.inputs), profile));
+    write_page(page_file, report::to_page_data(model.filename().string(),
+                                               session.explain(request.inputs), profile));
     say("saved {}", page_file.string());
   }
   if (!trace_file.empty()) {
     trace.runs.push_back({gettid(), std::move(profile.events)});
-    tools::write_trace(trace, trace_file);
+    report::write_trace(trace, trace_file);
     say("saved {}", trace_file.string());
   }
   return 0;

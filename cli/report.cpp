@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "report/progress.h"
 #include "subito/device.h"
-#include "tools/progress.h"
 
 namespace subito::cli {
 
@@ -56,7 +56,7 @@ Request only_request(const Session& session, const ModelArguments& arguments) {
 void say_request(const Request& request) { fmt::print("\n{}", request.description); }
 
 void tune_for(const Session& session, const Inputs& inputs) {
-  const RunOptions options{.tune = true, .tuning_progress = tools::show_tuning_progress};
+  const RunOptions options{.tune = true, .tuning_progress = report::show_tuning_progress};
   say("tuning: {:.1f} s", milliseconds_of([&] { session.run(inputs, options); }) / 1000);
 }
 

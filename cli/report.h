@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "inputs.h"
+#include "report/printable.h"
 #include "subito/error.h"
 #include "subito/session.h"
-#include "tools/printable.h"
 
 namespace subito::cli {
 
@@ -22,7 +22,7 @@ template <class... Args>
   throw Error(ErrorCode::InvalidArgument, fmt::format(format, std::forward<Args>(args)...));
 }
 
-using tools::printable;
+using report::printable;
 
 /// Prints one line, whatever a name in it holds.
 template <class... Args>

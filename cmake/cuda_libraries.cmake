@@ -27,7 +27,7 @@ function(subito_library name source)
   list(REMOVE_ITEM found ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
   list(TRANSFORM found PREPEND -isystem)
   string(TOUPPER SUBITO_HAS_${name} definition)
-  set_source_files_properties(cuda/libraries/${source} PROPERTIES
+  set_source_files_properties(cuda/vendor/${source} PROPERTIES
     COMPILE_DEFINITIONS ${definition} COMPILE_OPTIONS "${found}")
 endfunction()
 

@@ -33,7 +33,7 @@ subito_module(onnx subito_protozero)
 subito_module(passes)
 subito_module(runtime)
 subito_module(cpu hwy::hwy)
-subito_module(flow)
+subito_module(engine)
 subito_module(session)
 if(NOT SUBITO_CUDA)
   subito_module(no_cuda)
@@ -43,11 +43,11 @@ subito_module(cuda subito_cuda_headers)
 include(${PROJECT_SOURCE_DIR}/cmake/cuda_libraries.cmake)
 
 # NVRTC compiles these at run time, from a copy inside the library.
-file(GLOB device_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda/device/*)
+file(GLOB device_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda/kernels/*)
 list(APPEND device_files base/minifloat.h ir/cell.h ir/scalar.h)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded/device_files.inc)
-add_custom_command(OUTPUT ${embedded} DEPENDS ${device_files} cuda/embed.cmake VERBATIM
+add_custom_command(OUTPUT ${embedded} DEPENDS ${device_files} cuda/jit/embed.cmake VERBATIM
   COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} "-DFILES=${device_files}"
-          -DOUTPUT=${embedded} -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda/embed.cmake)
+          -DOUTPUT=${embedded} -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda/jit/embed.cmake)
 target_sources(subito_cuda PRIVATE ${embedded})
 target_include_directories(subito_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)

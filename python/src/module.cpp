@@ -12,13 +12,13 @@
 
 #include "arrays.h"
 #include "ort/common/session.h"
+#include "report/json.h"
+#include "report/placeholder_inputs.h"
+#include "report/printable.h"
+#include "report/progress.h"
 #include "subito/device.h"
 #include "subito/error.h"
 #include "subito/operators.h"
-#include "tools/json.h"
-#include "tools/made_up.h"
-#include "tools/printable.h"
-#include "tools/progress.h"
 
 namespace subito::python {
 namespace {
@@ -27,7 +27,7 @@ using namespace nb::literals;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using ort::InferenceSession;
 using NamedOptions = std::pair<std::string, ort::ProviderOptions>;
-using Shapes = std::map<std::string, tools::Shape>;
+using Shapes = std::map<std::string, report::Shape>;
 
 const char* exception_name(ErrorCode code) {
   switch (code) {
@@ -51,7 +51,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     const nb::object type =
         nb::module_::import_("subito.errors").attr(exception_name(error.code()));
-    PyErr_SetString(type.ptr(), tools::message_of(error).c_str());
+    PyErr_SetString(type.ptr(), report::message_of(error).c_str());
   }
 }
 
@@ -81,7 +81,7 @@ void require_inputs(const Session& session, const nb::dict& feed) {
   std::string missing;
   for (const ValueInfo& info : session.inputs()) {
     if (info.is_optional || feed.contains(info.name.c_str())) continue;
-    missing += (missing.empty() ? "\"" : ", \"") + tools::printable(info.name) + '"';
+    missing += (missing.empty() ? "\"" : ", \"") + report::printable(info.name) + '"';
   }
   if (!missing.empty()) throw nb::value_error(("required inputs are missing: " + missing).c_str());
 }
@@ -151,20 +151,20 @@ nb::list run(const InferenceSession& self, std::optional<std::vector<std::string
 
 Inputs complete_feed(const InferenceSession& self, const nb::dict& objects, const Shapes& shapes) {
   for (const auto& [name, shape] : shapes) self.input(name);
-  return tools::complete_inputs(self.session(), read_feed(self, objects).inputs, shapes);
+  return report::complete_inputs(self.session(), read_feed(self, objects).inputs, shapes);
 }
 
 std::string explain_request(const InferenceSession& self, const nb::dict& objects,
                             const Shapes& shapes) {
   const Inputs inputs = complete_feed(self, objects, shapes);
   const nb::gil_scoped_release unlocked;
-  return tools::to_json(self.session().explain(inputs));
+  return report::to_json(self.session().explain(inputs));
 }
 
 void tune(const InferenceSession& self, const nb::dict& objects, const Shapes& shapes) {
   const Inputs inputs = complete_feed(self, objects, shapes);
   const nb::gil_scoped_release unlocked;
-  self.session().run(inputs, {.tune = true, .tuning_progress = tools::show_tuning_progress});
+  self.session().run(inputs, {.tune = true, .tuning_progress = report::show_tuning_progress});
 }
 
 nb::list describe(const std::vector<ValueInfo>& infos) {
@@ -200,7 +200,8 @@ void define_session(nb::module_& module) {
       .def("run", &run, "names"_a.none(), "feed"_a, "control"_a.none(), "as_values"_a)
       .def("tune", &tune)
       .def(
-          "explain", [](Self self) { return tools::to_json(self.session().explain()); }, Unlocked())
+          "explain", [](Self self) { return report::to_json(self.session().explain()); },
+          Unlocked())
       .def("explain_request", &explain_request)
       .def(
           "trim", [](Self self) { self.session().trim(); }, Unlocked())

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/pages.h"
+#include "base/os/pages.h"
 
 #ifdef __has_feature
 #if __has_feature(address_sanitizer)

@@ -6,8 +6,8 @@
 #include <random>
 #include <vector>
 
-#include "base/environment.h"
-#include "base/private_files.h"
+#include "base/os/environment.h"
+#include "base/os/private_files.h"
 
 namespace subito {
 namespace {

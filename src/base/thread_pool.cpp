@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/cpu_info.h"
+#include "base/os/cpu_info.h"
 
 namespace subito {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "cpu/compilation.h"
 #include "cpu/gemm.h"
-#include "cpu/region.h"
+#include "cpu/region/region.h"
 #include "cpu/simd/vector_loops.h"
 
 namespace subito::cpu {
@@ -30,11 +30,11 @@ struct Stretch {
 };
 
 /// `head` counts through the batch.
-Tile head_of(const Operand& operand, const Frame& frame, int64_t head) {
+Tile head_of(const Operand& operand, const Workspace& workspace, int64_t head) {
   const int64_t heads = operand.shape[1];
-  return {
-      operand.data(frame) + head / heads * operand.pitches[0] + head % heads * operand.pitches[1],
-      operand.pitches[2], operand.pitches[3]};
+  return {operand.data(workspace) + head / heads * operand.pitches[0] +
+              head % heads * operand.pitches[1],
+          operand.pitches[2], operand.pitches[3]};
 }
 
 /// How many queries to take at a time, in whole strips, so that the busiest thread ends soonest.
@@ -102,11 +102,11 @@ class Softmax {
 
 class AttentionLaunch final : public Launch {
  public:
-  struct Plan {
-    Plan(const ir::Step& step, Compilation& compilation)
+  struct Setup {
+    Setup(const ir::Step& step, Compilation& compilation)
         : step(step),
           attention(std::get<ir::Attention>(step.anchor)),
-          kernel(product_kernel(DType::Float32)),
+          kernel(gemm_kernel(DType::Float32)),
           epilogue(step.region, compilation.buffers()) {
       ensure(compilation.dtype_of(step.operands[0]) == DType::Float32, "attention is in float32");
     }
@@ -117,7 +117,7 @@ class AttentionLaunch final : public Launch {
     RegionCode epilogue;
   };
 
-  AttentionLaunch(const Plan& plan, Symbols symbols, int threads)
+  AttentionLaunch(const Setup& plan, Symbols symbols, int threads)
       : plan_(plan),
         q_(plan.step.operands[0], DType::Float32, symbols),
         k_(plan.step.operands[1], DType::Float32, symbols),
@@ -145,34 +145,34 @@ class AttentionLaunch final : public Launch {
     row_sums_ = worker_.reserve(width_ * kSize);
   }
 
-  void run(const Frame& frame) const override {
+  void run(const Workspace& workspace) const override {
     const int64_t key_heads = packs_ ? k_.shape[0] * k_.shape[1] : 0;
-    frame.for_each(key_heads, static_cast<double>(shared_bytes()) / 4,
-                   [&](int64_t head, std::byte*) { pack(frame, head); });
+    workspace.for_each(key_heads, static_cast<double>(shared_bytes()) / 4,
+                       [&](int64_t head, std::byte*) { pack(workspace, head); });
     const int64_t heads = q_.shape[0] * q_.shape[1];
     const int64_t blocks = ceil_div(q_.shape[2], block_);
     const double cycles =
         static_cast<double>(heads * (q_.shape[2] + 2)) * static_cast<double>(head_bytes_) / 48;
-    frame.for_each(heads * blocks, cycles, [&](int64_t task, std::byte* scratch) {
-      attend(frame, scratch, task / blocks, task % blocks * block_);
+    workspace.for_each(heads * blocks, cycles, [&](int64_t task, std::byte* scratch) {
+      attend(workspace, scratch, task / blocks, task % blocks * block_);
     });
   }
 
  private:
   /// `head` counts key heads through the batch, here and in the next three.
-  Tile transposed_keys(const Frame& frame, int64_t head) const {
-    const Tile k = head_of(k_, frame, head);
+  Tile transposed_keys(const Workspace& workspace, int64_t head) const {
+    const Tile k = head_of(k_, workspace, head);
     return {k.data, k.column_pitch, k.row_pitch};
   }
 
-  void pack(const Frame& frame, int64_t head) const {
-    std::byte* to = frame.shared_scratch + head * head_bytes_;
-    k_packing_.pack(transposed_keys(frame, head), DType::Float32, k_.shape[3], keys_, to);
-    v_packing_.pack(head_of(v_, frame, head), DType::Float32, keys_, width_,
+  void pack(const Workspace& workspace, int64_t head) const {
+    std::byte* to = workspace.shared_scratch + head * head_bytes_;
+    k_packing_.pack(transposed_keys(workspace, head), DType::Float32, k_.shape[3], keys_, to);
+    v_packing_.pack(head_of(v_, workspace, head), DType::Float32, keys_, width_,
                     to + k_packing_.bytes());
   }
 
-  void score(const Frame& frame, int64_t head, const Stretch& part, const Tile& q,
+  void score(const Workspace& workspace, int64_t head, const Stretch& part, const Tile& q,
              const Tile& scores) const {
     if (packs_) {
       return multiply(
@@ -180,26 +180,26 @@ class AttentionLaunch final : public Launch {
           {.rows = part.rows,
            .columns = part.keys,
            .depth = k_.shape[3],
-           .b = frame.shared_scratch + head * head_bytes_ + k_packing_.offset(0, part.key),
+           .b = workspace.shared_scratch + head * head_bytes_ + k_packing_.offset(0, part.key),
            .panel_pitch = k_packing_.panel_pitch(),
            .c = scores.data,
            .c_pitch = scores.row_pitch},
           q);
     }
     for (int64_t r = 0; r < part.rows; ++r) {
-      multiply_row(q.row<float>(r), transposed_keys(frame, head).from(0, part.key), k_.shape[3],
+      multiply_row(q.row<float>(r), transposed_keys(workspace, head).from(0, part.key), k_.shape[3],
                    part.keys, scores.row<float>(r));
     }
   }
 
-  void add_values(const Frame& frame, int64_t head, const Stretch& part, const Tile& weights,
-                  const Tile& sums, std::byte* scratch) const {
+  void add_values(const Workspace& workspace, int64_t head, const Stretch& part,
+                  const Tile& weights, const Tile& sums, std::byte* scratch) const {
     if (packs_) {
       return multiply(plan_.kernel,
                       {.rows = part.rows,
                        .columns = width_,
                        .depth = part.keys,
-                       .b = frame.shared_scratch + head * head_bytes_ + k_packing_.bytes() +
+                       .b = workspace.shared_scratch + head * head_bytes_ + k_packing_.bytes() +
                             v_packing_.offset(part.key, 0),
                        .panel_pitch = v_packing_.panel_pitch(),
                        .c = sums.data,
@@ -209,7 +209,7 @@ class AttentionLaunch final : public Launch {
     }
     const Tile row{scratch + row_sums_, 0, kSize};
     for (int64_t r = 0; r < part.rows; ++r) {
-      multiply_row(weights.row<float>(r), head_of(v_, frame, head).from(part.key), part.keys,
+      multiply_row(weights.row<float>(r), head_of(v_, workspace, head).from(part.key), part.keys,
                    width_, row.row<float>(0));
       update(Fn::Add, 1, width_, sums.from(r), row);
     }
@@ -221,7 +221,7 @@ class AttentionLaunch final : public Launch {
   }
 
   /// `head` counts query heads through the batch.
-  void attend(const Frame& frame, std::byte* scratch, int64_t head, int64_t query) const {
+  void attend(const Workspace& workspace, std::byte* scratch, int64_t head, int64_t query) const {
     const int64_t key_head = head / (q_.shape[1] / k_.shape[1]);
     const Tile scores{scratch + scores_, scores_stride_ * kSize, kSize};
     const Tile sums{scratch + sums_, sums_stride_ * kSize, kSize};
@@ -233,22 +233,22 @@ class AttentionLaunch final : public Launch {
     for (const int64_t visible = horizon(query + part.rows - 1); part.key < visible;
          part.key += kKeys) {
       part.keys = std::min(kKeys, visible - part.key);
-      score(frame, key_head, part, head_of(q_, frame, head).from(query), scores);
+      score(workspace, key_head, part, head_of(q_, workspace, head).from(query), scores);
       update(Fn::Mul, part.rows, part.keys, scores, tile_of(&scale, 0, 0));
-      apply_masks(frame, head, part, scores, scratch);
+      apply_masks(workspace, head, part, scores, scratch);
       softmax.weigh(part.keys, scores, width_, part.key > 0 ? &sums : nullptr);
-      add_values(frame, key_head, part, scores, sums, scratch);
+      add_values(workspace, key_head, part, scores, sums, scratch);
     }
     // With no keys at all, the result is an empty sum.
     softmax.normalize(width_, sums, plan_.attention.zero_if_all_masked || keys_ == 0,
                       plan_.attention.zero_if_nan);
-    epilogue_.run(frame, scratch, {head * q_.shape[2] + query, part.rows, 0, width_, sums});
+    epilogue_.run(workspace, scratch, {head * q_.shape[2] + query, part.rows, 0, width_, sums});
   }
 
-  void apply_masks(const Frame& frame, int64_t head, const Stretch& part, const Tile& scores,
-                   std::byte* scratch) const {
+  void apply_masks(const Workspace& workspace, int64_t head, const Stretch& part,
+                   const Tile& scores, std::byte* scratch) const {
     if (mask_) {
-      Tile mask = head_of(*mask_, frame, head).from(part.query, part.key);
+      Tile mask = head_of(*mask_, workspace, head).from(part.query, part.key);
       if (mask.column_pitch != kSize && mask.column_pitch != 0) {
         const Tile staged{scratch + staged_mask_, scores.row_pitch, kSize};
         copy_tile(kSize, part.rows, part.keys, std::exchange(mask, staged), staged);
@@ -265,7 +265,7 @@ class AttentionLaunch final : public Launch {
     }
   }
 
-  const Plan& plan_;
+  const Setup& plan_;
   Operand q_;
   Operand k_;
   Operand v_;

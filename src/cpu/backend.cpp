@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/lru.h"
-#include "base/pages.h"
+#include "base/os/pages.h"
 #include "cpu/compilation.h"
-#include "cpu/rewrites.h"
+#include "cpu/passes/rewrites.h"
 #include "cpu/widen.h"
 #include "runtime/memory_plan.h"
 
@@ -88,15 +88,15 @@ class CpuContext final : public Context {
            std::span<const Tensor> inputs, std::span<const Tensor> outputs) override {
     const auto& program = static_cast<const CpuProgram&>(*erased);
     const Binding& binding = bind(program, symbols);
-    Frame frame = make_room(binding);
+    Workspace workspace = make_room(binding);
     const std::vector<Tensor> copies = locate(program.schedule(), binding, inputs, outputs);
-    frame.buffers = addresses_;
-    frame.stop = stop_;
+    workspace.buffers = addresses_;
+    workspace.stop = stop_;
     for (size_t i = 0; i < binding.launches.size(); ++i) {
       if (!binding.launches[i]) continue;
       const auto start = intervals_ != nullptr ? Clock::now() : Clock::time_point();
-      frame.check_stop();
-      binding.launches[i]->run(frame);
+      workspace.check_stop();
+      binding.launches[i]->run(workspace);
       if (intervals_ == nullptr) continue;
       intervals_->push_back(
           {.program = erased, .step = i, .start = start, .duration = Clock::now() - start});
@@ -140,7 +140,7 @@ class CpuContext final : public Context {
   }
 
   /// The arena holds the temporaries, then the scratch memory.
-  Frame make_room(const Binding& binding) {
+  Workspace make_room(const Binding& binding) {
     ScratchLayout layout;
     layout.reserve(binding.layout.bytes);
     const int64_t shared = layout.reserve(binding.shared_bytes);
@@ -210,7 +210,7 @@ class CpuBackend final : public Backend {
 
   void adapt(ir::Graph& graph) const override {
     graph.rewrite([](ir::Value value) -> std::optional<ir::Value> {
-      for (const auto rule : {as_byte_product, as_float_convolution, with_phases_as_channels}) {
+      for (const auto rule : {as_integer_gemm, as_float_convolution, with_phases_as_channels}) {
         if (const std::optional<ir::Value> better = rule(value)) return better;
       }
       return std::nullopt;

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "base/file.h"
-#include "base/pages.h"
+#include "base/os/file.h"
+#include "base/os/pages.h"
 #include "cpu/loops.h"
 
 namespace subito::cpu {
@@ -36,9 +36,9 @@ auto compiler_of(const ir::Conv&) { return compile_conv; }
 auto compiler_of(const ir::Pool&) { return compile_pool; }
 auto compiler_of(const ir::Attention&) { return compile_attention; }
 auto compiler_of(const ir::Sort&) { return compile_sort; }
-auto compiler_of(const ir::Cumulate&) { return compile_cumulate; }
+auto compiler_of(const ir::Scan&) { return compile_scan; }
 auto compiler_of(const ir::Recurrent&) { return compile_recurrent; }
-auto compiler_of(const ir::Suppress&) { return compile_suppress; }
+auto compiler_of(const ir::Nms&) { return compile_nms; }
 
 }  // namespace
 
@@ -105,7 +105,7 @@ std::unique_ptr<Kernel> Compilation::compile(const ir::Step& step) {
 
 Packed Compilation::pack(const ir::Strided& operand, std::vector<int64_t> variety,
                          const std::function<int64_t()>& bytes,
-                         const std::function<void(const Frame&, std::byte*)>& fill) {
+                         const std::function<void(const Workspace&, std::byte*)>& fill) {
   if (!is_fixed(operand, buffers_) || is_spread(operand, buffers_[operand.buffer])) return nullptr;
   --reads_[operand.buffer];
   const Operand place(operand, dtype_of(operand), {});

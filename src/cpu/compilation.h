@@ -26,11 +26,11 @@ class Compilation {
   DType dtype_of(const ir::Strided& operand) const { return buffers_[operand.buffer].dtype; }
 
   /// Packs an operand of the step being compiled, or gives null if it is not `is_fixed` or is a
-  /// large broadcast. `fill` gets a frame to read the operand in, and `bytes()` of memory to write.
-  /// The same operand with the same `variety` is packed only once.
+  /// large broadcast. `fill` gets a workspace to read the operand in, and `bytes()` of memory to
+  /// write. The same operand with the same `variety` is packed only once.
   Packed pack(const ir::Strided& operand, std::vector<int64_t> variety,
               const std::function<int64_t()>& bytes,
-              const std::function<void(const Frame&, std::byte*)>& fill);
+              const std::function<void(const Workspace&, std::byte*)>& fill);
 
  private:
   std::vector<ir::Buffer>& buffers_;

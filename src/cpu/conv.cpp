@@ -5,7 +5,7 @@
 #include "base/dtype.h"
 #include "cpu/compilation.h"
 #include "cpu/conv_geometry.h"
-#include "cpu/region.h"
+#include "cpu/region/region.h"
 #include "cpu/simd/line_kernels.h"
 
 namespace subito::cpu {
@@ -146,8 +146,8 @@ LineKernel line_kernel_for(const ir::Conv& conv, const ConvWeights& weights) {
 
 class ConvLaunch final : public Launch {
  public:
-  struct Plan {
-    Plan(const ir::Step& step, Compilation& compilation)
+  struct Setup {
+    Setup(const ir::Step& step, Compilation& compilation)
         : step(step),
           conv(std::get<ir::Conv>(step.anchor)),
           dtype(compilation.dtype_of(step.operands[1])),
@@ -160,8 +160,8 @@ class ConvLaunch final : public Launch {
       }
       packed = compilation.pack(
           step.operands[1], tap_order, [&] { return weights.bytes(); },
-          [&](const Frame& frame, std::byte* to) {
-            weights.pack(frame, {step.operands[1], dtype, {}}, to);
+          [&](const Workspace& workspace, std::byte* to) {
+            weights.pack(workspace, {step.operands[1], dtype, {}}, to);
           });
     }
 
@@ -174,7 +174,7 @@ class ConvLaunch final : public Launch {
     Packed packed;
   };
 
-  ConvLaunch(const Plan& plan, Symbols symbols, int threads)
+  ConvLaunch(const Setup& plan, Symbols symbols, int threads)
       : plan_(plan),
         x_(plan.step.operands[0], register_type(plan.dtype), symbols),
         w_(plan.step.operands[1], plan.dtype, symbols),
@@ -190,20 +190,20 @@ class ConvLaunch final : public Launch {
     if (!plan.packed) shared_.reserve(weights.bytes());
   }
 
-  void run(const Frame& frame) const override {
-    if (!plan_.packed) plan_.weights.pack(frame, w_, frame.shared_scratch);
+  void run(const Workspace& workspace) const override {
+    if (!plan_.packed) plan_.weights.pack(workspace, w_, workspace.shared_scratch);
     const int64_t phases = std::ssize(geometry_.phases);
     const int64_t tasks =
         plan_.weights.matrices * blocking_.row_blocks * phases * blocking_.column_blocks;
     // Tasks that read the same input are neighbours.
-    frame.for_each(tasks, blocking_.cycles, [&](int64_t task, std::byte* scratch) {
+    workspace.for_each(tasks, blocking_.cycles, [&](int64_t task, std::byte* scratch) {
       const int64_t column = task % blocking_.column_blocks * blocking_.block_columns;
       task /= blocking_.column_blocks;
       const Phase& phase = geometry_.phases[task % phases];
       task /= phases;
       const int64_t row = task % blocking_.row_blocks * blocking_.block_rows;
       if (row < phase.rows)
-        Task(*this, frame, scratch, phase, task / blocking_.row_blocks, row, column).run();
+        Task(*this, workspace, scratch, phase, task / blocking_.row_blocks, row, column).run();
     });
   }
 
@@ -211,11 +211,11 @@ class ConvLaunch final : public Launch {
   /// One block of one phase and group.
   class Task final : BlockRows {
    public:
-    Task(const ConvLaunch& launch, const Frame& frame, std::byte* scratch, const Phase& phase,
-         int64_t matrix, int64_t row, int64_t column)
+    Task(const ConvLaunch& launch, const Workspace& workspace, std::byte* scratch,
+         const Phase& phase, int64_t matrix, int64_t row, int64_t column)
         : launch_(launch),
           weights_(launch.plan_.weights),
-          frame_(frame),
+          workspace_(workspace),
           scratch_(scratch),
           phase_(phase),
           matrix_(matrix),
@@ -224,14 +224,14 @@ class ConvLaunch final : public Launch {
           columns_(std::min(launch.blocking_.block_columns, weights_.columns - column)),
           sums_{scratch + launch.sums_, launch.blocking_.c_pitch, weights_.kernel.element_size},
           input_(launch.geometry_, weights_, phase,
-                 launch.x_.data(frame) +
+                 launch.x_.data(workspace) +
                      (weights_.depthwise ? column : matrix * weights_.depth) * sums_.column_pitch,
                  launch.x_.pitches[0], row, scratch + launch.staging_) {}
 
     void run() {
       const Packing& packing = weights_.packing;
       const std::byte* b =
-          (launch_.plan_.packed ? launch_.plan_.packed.get() : frame_.shared_scratch) +
+          (launch_.plan_.packed ? launch_.plan_.packed.get() : workspace_.shared_scratch) +
           matrix_ * packing.bytes() + packing.offset(phase_.first_tap * weights_.depth, 0);
       const int64_t rows = std::min(launch_.blocking_.block_rows, phase_.rows - row_);
       if (launch_.plan_.slide != nullptr) return slide(rows, b + packing.offset(0, column_));
@@ -275,14 +275,14 @@ class ConvLaunch final : public Launch {
       const ConvGeometry& geometry = launch_.geometry_;
       Epilogue::Part part{row_ + row, rows, matrix_ * weights_.columns + column_, columns_,
                           sums_.from(row)};
-      if (geometry.phases.size() == 1) return launch_.epilogue_.run(frame_, scratch_, part);
+      if (geometry.phases.size() == 1) return launch_.epilogue_.run(workspace_, scratch_, part);
       // A phase's rows are evenly spaced in the result only within a line.
       part.row_step = geometry.output_step[2];
       for (Position position(phase_, part.first_row); rows > 0;
            position.advance(phase_, part.rows)) {
         part.first_row = geometry.output_row(phase_, position);
         part.rows = std::min(rows, phase_.axes[2].count - position.at[2]);
-        launch_.epilogue_.run(frame_, scratch_, part);
+        launch_.epilogue_.run(workspace_, scratch_, part);
         part.values = part.values.from(part.rows);
         rows -= part.rows;
       }
@@ -290,7 +290,7 @@ class ConvLaunch final : public Launch {
 
     const ConvLaunch& launch_;
     const ConvWeights& weights_;
-    const Frame& frame_;
+    const Workspace& workspace_;
     std::byte* scratch_;
     const Phase& phase_;
     int64_t matrix_;
@@ -301,7 +301,7 @@ class ConvLaunch final : public Launch {
     InputCursor input_;
   };
 
-  const Plan& plan_;
+  const Setup& plan_;
   Operand x_;
   Operand w_;
   ConvGeometry geometry_;

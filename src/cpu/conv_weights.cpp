@@ -21,7 +21,7 @@ ConvWeights::ConvWeights(const ir::Conv& conv, const ir::Strided& operand, DType
       depth(operand.shape[2].constant()),
       columns((operand.shape[1] * (depthwise ? operand.shape[0] : 1)).constant()),
       size(to_point(ir::evaluate(std::span(operand.shape).subspan(3), {}), 1)),
-      kernel(!depthwise ? product_kernel(register_type(dtype), depth, columns)
+      kernel(!depthwise ? gemm_kernel(register_type(dtype), depth, columns)
                         : (depth == 1 ? depthwise_kernel() : *four_channel_kernel())),
       packing(kernel, checked_mul(checked_product(size), depth), columns),
       conv_(conv) {}
@@ -50,17 +50,17 @@ std::span<const ConvWeights::Tap> ConvWeights::taps_with(const Point& residue) c
   return std::ranges::equal_range(taps_, residue, {}, &Tap::residue);
 }
 
-void ConvWeights::pack(const Frame& frame, const Operand& weights, std::byte* to) const {
+void ConvWeights::pack(const Workspace& workspace, const Operand& weights, std::byte* to) const {
   list_taps();
   const Point tap_pitches = to_point(std::span(weights.pitches).subspan(3), 0);
   const int64_t panels = ceil_div(columns, kernel.columns);
   // The taps of one panel interleave in the source, so it is read from memory only once.
-  frame.for_each(
+  workspace.for_each(
       matrices * panels, static_cast<double>(bytes()) / 2, [&](int64_t task, std::byte*) {
         const int64_t matrix = task / panels;
         const int64_t column = task % panels * kernel.columns;
         for (size_t t = 0; t < taps_.size(); ++t) {
-          Tile source{weights.data(frame) + matrix * weights.pitches[0], weights.pitches[2],
+          Tile source{weights.data(workspace) + matrix * weights.pitches[0], weights.pitches[2],
                       weights.pitches[depthwise && depth == 1 ? 0 : 1]};
           for (int a = 0; a < kWindowAxes; ++a) source.data += taps_[t].index[a] * tap_pitches[a];
           packing.pack(source.from(0, column), weights.dtype, depth,

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "base/mutex.h"
+#include "base/os/mutex.h"
 #include "cpu/gemm.h"
 
 namespace subito::cpu {
@@ -47,7 +47,7 @@ class ConvWeights {
   std::span<const Tap> taps_with(const Point& residue) const;
 
   int64_t bytes() const { return checked_mul(matrices, packing.bytes()); }
-  void pack(const Frame& frame, const Operand& weights, std::byte* to) const;
+  void pack(const Workspace& workspace, const Operand& weights, std::byte* to) const;
 
   bool depthwise;
   int64_t matrices;

@@ -185,7 +185,7 @@ Blocking::Blocking(const MicroKernel& kernel, int64_t count, int64_t rows, int64
   const Cutter cutter{
       kernel, count, rows, depth, {ceil_div(rows, kernel.rows), ceil_div(columns, kernel.columns)}};
   cycles = static_cast<double>(count) * cutter.cycles(cutter.whole);
-  const bool is_shared = threads > 1 && cycles >= Frame::kSmallStep;
+  const bool is_shared = threads > 1 && cycles >= Workspace::kSmallStep;
   const Extent block = is_shared ? cutter.fairest(threads) : cutter.largest();
   block_rows = block.strips * kernel.rows;
   block_columns = block.panels * kernel.columns;

@@ -1,5 +1,5 @@
 // A step's life on the CPU: a `Kernel` is compiled once, bound to each new set of sizes as a
-// `Launch`, and run in a `Frame`.
+// `Launch`, and run in a `Workspace`.
 #pragma once
 
 #include <cstddef>
@@ -35,7 +35,7 @@ class ScratchLayout {
 };
 
 /// The memory and the threads of one run.
-struct Frame {
+struct Workspace {
   /// Below this many cycles, sharing a step costs more than it saves.
   static constexpr double kSmallStep = 20'000;
 
@@ -67,7 +67,7 @@ struct Frame {
 class Launch {
  public:
   virtual ~Launch() = default;
-  virtual void run(const Frame& frame) const = 0;
+  virtual void run(const Workspace& workspace) const = 0;
 
   int64_t shared_bytes() const { return shared_.bytes(); }
   int64_t worker_bytes() const { return worker_.bytes(); }
@@ -97,13 +97,13 @@ class KernelOf final : public Kernel {
   }
 
  private:
-  typename Bound::Plan plan_;
+  typename Bound::Setup plan_;
 };
 
 /// An anchor's operand under some symbols. Its offset and pitches are in bytes.
 struct Operand {
   Operand(const ir::Strided& strided, DType dtype, Symbols symbols);
-  std::byte* data(const Frame& frame) const { return frame.buffers[buffer] + offset; }
+  std::byte* data(const Workspace& workspace) const { return workspace.buffers[buffer] + offset; }
 
   int buffer;
   DType dtype;
@@ -120,8 +120,8 @@ std::unique_ptr<Kernel> compile_conv(const ir::Step& step, Compilation& compilat
 std::unique_ptr<Kernel> compile_pool(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_attention(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_sort(const ir::Step& step, Compilation& compilation);
-std::unique_ptr<Kernel> compile_cumulate(const ir::Step& step, Compilation& compilation);
+std::unique_ptr<Kernel> compile_scan(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_recurrent(const ir::Step& step, Compilation& compilation);
-std::unique_ptr<Kernel> compile_suppress(const ir::Step& step, Compilation& compilation);
+std::unique_ptr<Kernel> compile_nms(const ir::Step& step, Compilation& compilation);
 
 }  // namespace subito::cpu

@@ -3,7 +3,7 @@
 #include "base/dtype.h"
 #include "cpu/compilation.h"
 #include "cpu/gemm.h"
-#include "cpu/region.h"
+#include "cpu/region/region.h"
 
 namespace subito::cpu {
 namespace {
@@ -68,8 +68,8 @@ bool holds_small_bytes(const ir::Buffer& buffer) {
 
 const MicroKernel& choose_kernel(const ir::Strided& b, const ir::Buffer& buffer) {
   if (buffer.dtype == DType::Int8) return byte_kernel(holds_small_bytes(buffer));
-  return product_kernel(register_type(buffer.dtype), b.shape.end()[-2].upper_bound(),
-                        b.shape.back().upper_bound());
+  return gemm_kernel(register_type(buffer.dtype), b.shape.end()[-2].upper_bound(),
+                     b.shape.back().upper_bound());
 }
 
 /// The distinct matrices of the right operand, and how they are packed.
@@ -85,23 +85,24 @@ struct RightOperand {
 
   int64_t bytes() const { return checked_mul(matrices.count(), packing.bytes()); }
 
-  Tile matrix(const Frame& frame, int64_t index) const {
-    return {source.data(frame) + matrices(index), source.pitches.end()[-2], source.pitches.back()};
+  Tile matrix(const Workspace& workspace, int64_t index) const {
+    return {source.data(workspace) + matrices(index), source.pitches.end()[-2],
+            source.pitches.back()};
   }
 
-  void pack(const Frame& frame, std::byte* to) const {
+  void pack(const Workspace& workspace, std::byte* to) const {
     // A multiple of every panel. Threads get a part each, unless the source's rows would be short.
     constexpr int64_t kUnit = 64;
-    const int64_t width = std::clamp(round_up(ceil_div(columns, frame.pool->threads()), kUnit),
+    const int64_t width = std::clamp(round_up(ceil_div(columns, workspace.pool->threads()), kUnit),
                                      kUnit, Blocking::kMostColumns);
     const int64_t parts = ceil_div(columns, width);
-    frame.for_each(matrices.count() * parts, static_cast<double>(bytes()) / 4,
-                   [&](int64_t task, std::byte*) {
-                     const int64_t column = task % parts * width;
-                     packing.pack(matrix(frame, task / parts).from(0, column), source.dtype, depth,
-                                  std::min(width, columns - column),
-                                  to + task / parts * packing.bytes() + packing.offset(0, column));
-                   });
+    workspace.for_each(
+        matrices.count() * parts, static_cast<double>(bytes()) / 4, [&](int64_t task, std::byte*) {
+          const int64_t column = task % parts * width;
+          packing.pack(matrix(workspace, task / parts).from(0, column), source.dtype, depth,
+                       std::min(width, columns - column),
+                       to + task / parts * packing.bytes() + packing.offset(0, column));
+        });
   }
 
   Operand source;
@@ -113,8 +114,8 @@ struct RightOperand {
 
 class MatMulLaunch final : public Launch {
  public:
-  struct Plan {
-    Plan(const ir::Step& step, Compilation& compilation)
+  struct Setup {
+    Setup(const ir::Step& step, Compilation& compilation)
         : a(step.operands[0]),
           b(without_repeats(step.operands[1])),
           a_dtype(compilation.dtype_of(a)),
@@ -124,7 +125,7 @@ class MatMulLaunch final : public Launch {
       const auto right = [&] { return RightOperand(kernel, b, b_dtype, {}); };
       packed = compilation.pack(
           b, {}, [&] { return right().bytes(); },
-          [&](const Frame& frame, std::byte* to) { right().pack(frame, to); });
+          [&](const Workspace& workspace, std::byte* to) { right().pack(workspace, to); });
     }
 
     const ir::Strided& a;
@@ -136,7 +137,7 @@ class MatMulLaunch final : public Launch {
     Packed packed;
   };
 
-  MatMulLaunch(const Plan& plan, Symbols symbols, int threads)
+  MatMulLaunch(const Setup& plan, Symbols symbols, int threads)
       : plan_(plan),
         a_(plan.a, plan.a_dtype, symbols),
         b_(plan.kernel, plan.b, plan.b_dtype, symbols),
@@ -160,11 +161,11 @@ class MatMulLaunch final : public Launch {
     if (packs_) shared_.reserve(b_.bytes());
   }
 
-  void run(const Frame& frame) const override {
-    if (packs_) b_.pack(frame, frame.shared_scratch);
+  void run(const Workspace& workspace) const override {
+    if (packs_) b_.pack(workspace, workspace.shared_scratch);
     const int64_t tasks = a_batches_.count() * blocking_.row_blocks * blocking_.column_blocks;
-    frame.for_each(tasks, blocking_.cycles, [&](int64_t task, std::byte* scratch) {
-      Task(*this, frame, scratch, task).run();
+    workspace.for_each(tasks, blocking_.cycles, [&](int64_t task, std::byte* scratch) {
+      Task(*this, workspace, scratch, task).run();
     });
   }
 
@@ -172,16 +173,16 @@ class MatMulLaunch final : public Launch {
   /// One block of one product.
   class Task final : BlockRows {
    public:
-    Task(const MatMulLaunch& launch, const Frame& frame, std::byte* scratch, int64_t index)
+    Task(const MatMulLaunch& launch, const Workspace& workspace, std::byte* scratch, int64_t index)
         : launch_(launch),
           blocking_(launch.blocking_),
-          frame_(frame),
+          workspace_(workspace),
           scratch_(scratch),
           batch_(index / blocking_.column_blocks / blocking_.row_blocks),
           row_(index / blocking_.column_blocks % blocking_.row_blocks * blocking_.block_rows),
           column_(index % blocking_.column_blocks * blocking_.block_columns),
           columns_(std::min(blocking_.block_columns, launch.b_.columns - column_)),
-          a_(launch.a_.data(frame) + launch.a_batches_(batch_)),
+          a_(launch.a_.data(workspace) + launch.a_batches_(batch_)),
           sums_{scratch + launch.sums_, blocking_.c_pitch, launch.plan_.kernel.sum_size} {}
 
     void run() {
@@ -191,13 +192,14 @@ class MatMulLaunch final : public Launch {
       if (!launch_.packs_ && !launch_.plan_.packed) {
         for (int64_t r = 0; r < rows; ++r) {
           multiply_row(reinterpret_cast<const float*>(a_ + launch_.a_rows_(row_ + r)),
-                       right.matrix(frame_, matrix).from(0, column_), right.depth, columns_,
+                       right.matrix(workspace_, matrix).from(0, column_), right.depth, columns_,
                        sums_.row<float>(r));
         }
         return finish(0, rows);
       }
-      const std::byte* b = (launch_.packs_ ? frame_.shared_scratch : launch_.plan_.packed.get()) +
-                           matrix * right.packing.bytes();
+      const std::byte* b =
+          (launch_.packs_ ? workspace_.shared_scratch : launch_.plan_.packed.get()) +
+          matrix * right.packing.bytes();
       const int64_t next_column = blocking_.next_column(column_);
       multiply(launch_.plan_.kernel,
                {.rows = rows,
@@ -221,14 +223,14 @@ class MatMulLaunch final : public Launch {
     }
 
     void finish(int64_t row, int64_t rows) override {
-      launch_.epilogue_.run(frame_, scratch_,
+      launch_.epilogue_.run(workspace_, scratch_,
                             {batch_ * launch_.a_rows_.count() + row_ + row, rows, column_, columns_,
                              sums_.from(row)});
     }
 
     const MatMulLaunch& launch_;
     const Blocking& blocking_;
-    const Frame& frame_;
+    const Workspace& workspace_;
     std::byte* scratch_;
     int64_t batch_;
     int64_t row_;
@@ -238,7 +240,7 @@ class MatMulLaunch final : public Launch {
     Tile sums_;
   };
 
-  const Plan& plan_;
+  const Setup& plan_;
   Operand a_;
   RightOperand b_;
   Epilogue epilogue_;

@@ -3,7 +3,7 @@
 
 #include "cpu/compilation.h"
 #include "cpu/conv_weights.h"
-#include "cpu/region.h"
+#include "cpu/region/region.h"
 
 namespace subito::cpu {
 namespace {
@@ -38,8 +38,8 @@ struct PoolAxis {
 
 class PoolLaunch final : public Launch {
  public:
-  struct Plan {
-    Plan(const ir::Step& step, Compilation& compilation)
+  struct Setup {
+    Setup(const ir::Step& step, Compilation& compilation)
         : x(step.operands[0]),
           pool(std::get<ir::Pool>(step.anchor)),
           dtype(compilation.dtype_of(x)),
@@ -51,7 +51,7 @@ class PoolLaunch final : public Launch {
     RegionCode epilogue;
   };
 
-  PoolLaunch(const Plan& plan, Symbols symbols, int /*threads*/)
+  PoolLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
       : x_(plan.x, plan.dtype, symbols),
         epilogue_(plan.epilogue, symbols, worker_),
         averages_(plan.pool.kind != ir::Pool::Kind::Max),
@@ -81,7 +81,7 @@ class PoolLaunch final : public Launch {
     counts_ = worker_.reserve(kTileElements * size_);
   }
 
-  void run(const Frame& frame) const override {
+  void run(const Workspace& workspace) const override {
     const int64_t channels = x_.shape[1];
     const int64_t lines = x_.shape[0] * axes_[0].outputs * axes_[1].outputs;
     const int64_t outputs = axes_[2].outputs;
@@ -90,16 +90,16 @@ class PoolLaunch final : public Launch {
     double cycles = static_cast<double>(lines * outputs * channels) / 4;
     for (const PoolAxis& axis : axes_) cycles *= static_cast<double>(axis.taps);
 
-    frame.for_each(lines * stretches, cycles, [&](int64_t task, std::byte* scratch) {
+    workspace.for_each(lines * stretches, cycles, [&](int64_t task, std::byte* scratch) {
       const int64_t line = task / stretches;
       const int64_t first = task % stretches * length;
       const Range stretch{first, std::min(first + length, outputs)};
       for (int64_t channel = 0; channel < channels; channel += width_) {
         const int64_t width = std::min(width_, channels - channel);
         const Tile sums{scratch + sums_, width * size_, size_};
-        reduce(x_.data(frame) + channel * size_, line, stretch, width, sums);
+        reduce(x_.data(workspace) + channel * size_, line, stretch, width, sums);
         if (averages_) divide(line, stretch, width, sums, {scratch + counts_, size_, 0});
-        epilogue_.run(frame, scratch,
+        epilogue_.run(workspace, scratch,
                       {line * outputs + first, stretch.size(), channel, width, sums});
       }
     });

@@ -14,7 +14,7 @@ using ir::Cell;
 /// R, transposed and packed as one matrix for each direction and gate.
 struct RecurrentWeights {
   RecurrentWeights(const ir::Step& step, DType dtype)
-      : kernel(product_kernel(dtype)),
+      : kernel(gemm_kernel(dtype)),
         hidden(step.operands[1].shape[2].constant()),
         gates(std::get<ir::Recurrent>(step.anchor).cells.at(0).gates()),
         matrices(step.operands[1].shape[0].constant() * gates),
@@ -22,10 +22,10 @@ struct RecurrentWeights {
 
   int64_t bytes() const { return matrices * packing.bytes(); }
 
-  void pack(const Frame& frame, const Operand& source, std::byte* to) const {
+  void pack(const Workspace& workspace, const Operand& source, std::byte* to) const {
     const int64_t row = hidden * kernel.element_size;
-    frame.for_each(matrices, static_cast<double>(bytes()) / 4, [&](int64_t matrix, std::byte*) {
-      packing.pack({source.data(frame) + matrix * hidden * row, kernel.element_size, row},
+    workspace.for_each(matrices, static_cast<double>(bytes()) / 4, [&](int64_t matrix, std::byte*) {
+      packing.pack({source.data(workspace) + matrix * hidden * row, kernel.element_size, row},
                    source.dtype, hidden, hidden, to + matrix * packing.bytes());
     });
   }
@@ -163,13 +163,13 @@ class Sweep {
 
 class RecurrentLaunch final : public Launch {
  public:
-  struct Plan {
-    Plan(const ir::Step& step, Compilation& compilation)
+  struct Setup {
+    Setup(const ir::Step& step, Compilation& compilation)
         : step(step), dtype(compilation.dtype_of(step.operands[0])), weights(step, dtype) {
       packed = compilation.pack(
           step.operands[1], {1, weights.gates}, [&] { return weights.bytes(); },
-          [&](const Frame& frame, std::byte* to) {
-            weights.pack(frame, {step.operands[1], dtype, {}}, to);
+          [&](const Workspace& workspace, std::byte* to) {
+            weights.pack(workspace, {step.operands[1], dtype, {}}, to);
           });
     }
 
@@ -179,7 +179,7 @@ class RecurrentLaunch final : public Launch {
     Packed packed;
   };
 
-  RecurrentLaunch(const Plan& plan, Symbols symbols, int threads)
+  RecurrentLaunch(const Setup& plan, Symbols symbols, int threads)
       : plan_(plan),
         gates_(plan.step.operands[0], plan.dtype, symbols),
         weights_(plan.step.operands[1], plan.dtype, symbols),
@@ -196,15 +196,15 @@ class RecurrentLaunch final : public Launch {
     if (!plan.packed) shared_.reserve(plan.weights.bytes());
   }
 
-  void run(const Frame& frame) const override {
-    if (!plan_.packed) plan_.weights.pack(frame, weights_, frame.shared_scratch);
+  void run(const Workspace& workspace) const override {
+    if (!plan_.packed) plan_.weights.pack(workspace, weights_, workspace.shared_scratch);
     const double cycles =
         static_cast<double>(steps_ * batch_) * static_cast<double>(plan_.weights.bytes()) / 16;
-    frame.for_each(
+    workspace.for_each(
         directions_ * ceil_div(batch_, rows_), cycles, [&](int64_t task, std::byte* scratch) {
           const auto run = plan_.dtype == DType::Float32 ? &RecurrentLaunch::run_rows<float>
                                                          : &RecurrentLaunch::run_rows<double>;
-          (this->*run)(frame, scratch, task % directions_, task / directions_ * rows_);
+          (this->*run)(workspace, scratch, task % directions_, task / directions_ * rows_);
         });
   }
 
@@ -212,25 +212,26 @@ class RecurrentLaunch final : public Launch {
   static constexpr int64_t kMostRows = 24;
 
   template <class T>
-  void run_rows(const Frame& frame, std::byte* scratch, int64_t direction, int64_t first) const {
+  void run_rows(const Workspace& workspace, std::byte* scratch, int64_t direction,
+                int64_t first) const {
     const RecurrentWeights& weights = plan_.weights;
     const Cell& cell = std::get<ir::Recurrent>(plan_.step.anchor).cells[direction];
     const int64_t size = weights.hidden;
     const int64_t rows = std::min(rows_, batch_ - first);
     const auto at = [&](const Operand& operand, int64_t outer, int64_t row) {
-      return reinterpret_cast<T*>(operand.data(frame)) +
+      return reinterpret_cast<T*>(operand.data(workspace)) +
              ((outer * directions_ + direction) * batch_ + first + row) * operand.shape[3];
     };
-    const std::byte* packed = plan_.packed ? plan_.packed.get() : frame.shared_scratch;
+    const std::byte* packed = plan_.packed ? plan_.packed.get() : workspace.shared_scratch;
     const Sweep<T> sweep(
         cell, weights, packed + direction * weights.gates * weights.packing.bytes(),
-        reinterpret_cast<const T*>(extra_.data(frame)) + direction * 3 * size, rows, scratch);
+        reinterpret_cast<const T*>(extra_.data(workspace)) + direction * 3 * size, rows, scratch);
     for (int64_t r = 0; r < rows; ++r) {
       std::fill_n(sweep.vector(r, Sweep<T>::kWork), size, T{0});
       std::copy_n(at(state_, 0, r), size, sweep.vector(r, Sweep<T>::kHidden));
       std::copy_n(at(state_, 1, r), size, sweep.vector(r, Sweep<T>::kState));
     }
-    const auto* lengths = reinterpret_cast<const int32_t*>(lengths_.data(frame)) + first;
+    const auto* lengths = reinterpret_cast<const int32_t*>(lengths_.data(workspace)) + first;
     std::array<const T*, kMostRows> inputs{};
     for (int64_t step = 0; step < steps_; ++step) {
       const int64_t time = cell.reverse ? steps_ - 1 - step : step;
@@ -250,7 +251,7 @@ class RecurrentLaunch final : public Launch {
     }
   }
 
-  const Plan& plan_;
+  const Setup& plan_;
   Operand gates_;
   Operand weights_;
   Operand extra_;

@@ -1,4 +1,4 @@
-// The anchors that work along each row of a dense array: Sort, Cumulate and Suppress.
+// The anchors that work along each row of a dense array: Sort, Scan and Nms.
 #include <algorithm>
 #include <bit>
 #include <type_traits>
@@ -14,8 +14,8 @@ namespace {
 /// What these anchors have in common: rows along an axis of the result, shared out in runs.
 class RowLaunch : public Launch {
  public:
-  struct Plan {
-    Plan(const ir::Step& step, Compilation& compilation)
+  struct Setup {
+    Setup(const ir::Step& step, Compilation& compilation)
         : step(step), buffers(compilation.buffers()) {}
 
     Operand operand(const ir::Strided& strided, Symbols symbols) const {
@@ -26,30 +26,31 @@ class RowLaunch : public Launch {
     const std::vector<ir::Buffer>& buffers;
   };
 
-  void run(const Frame& frame) const final {
+  void run(const Workspace& workspace) const final {
     const int64_t rows = checked_product(result_.shape) / result_.shape.back();
     const int64_t run = ceil_div(4096, length_);
-    frame.for_each(ceil_div(rows, run), 8 * static_cast<double>(rows * length_),
-                   [&](int64_t task, std::byte* scratch) {
-                     for (int64_t row = task * run; row < std::min((task + 1) * run, rows); ++row)
-                       run_row(frame, row, scratch);
-                   });
+    workspace.for_each(ceil_div(rows, run), 8 * static_cast<double>(rows * length_),
+                       [&](int64_t task, std::byte* scratch) {
+                         for (int64_t row = task * run; row < std::min((task + 1) * run, rows);
+                              ++row)
+                           run_row(workspace, row, scratch);
+                       });
   }
 
  protected:
   /// The rows of operand `rows_of` have the length.
-  RowLaunch(const Plan& plan, Symbols symbols, int rows_of)
+  RowLaunch(const Setup& plan, Symbols symbols, int rows_of)
       : x_(plan.operand(plan.step.operands[rows_of], symbols)),
         result_(plan.operand(plan.step.result.value(), symbols)),
         length_(x_.shape.back()) {}
 
-  virtual void run_row(const Frame& frame, int64_t row, std::byte* scratch) const = 0;
+  virtual void run_row(const Workspace& workspace, int64_t row, std::byte* scratch) const = 0;
 
-  const std::byte* input_row(const Frame& frame, int64_t row) const {
-    return x_.data(frame) + row * length_ * size_of(x_.dtype);
+  const std::byte* input_row(const Workspace& workspace, int64_t row) const {
+    return x_.data(workspace) + row * length_ * size_of(x_.dtype);
   }
-  std::byte* result_row(const Frame& frame, int64_t row) const {
-    return result_.data(frame) + row * result_.shape.back() * size_of(result_.dtype);
+  std::byte* result_row(const Workspace& workspace, int64_t row) const {
+    return result_.data(workspace) + row * result_.shape.back() * size_of(result_.dtype);
   }
 
   Operand x_;
@@ -72,7 +73,7 @@ uint64_t rank_of(T x) {
 
 class SortLaunch final : public RowLaunch {
  public:
-  SortLaunch(const Plan& plan, Symbols symbols, int /*threads*/)
+  SortLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
       : RowLaunch(plan, symbols, 0), descending_(std::get<ir::Sort>(plan.step.anchor).descending) {
     worker_.reserve(checked_mul(length_, sizeof(Entry)));
   }
@@ -113,29 +114,28 @@ class SortLaunch final : public RowLaunch {
     std::push_heap(heap, heap + count);
   }
 
-  void run_row(const Frame& frame, int64_t row, std::byte* scratch) const override {
+  void run_row(const Workspace& workspace, int64_t row, std::byte* scratch) const override {
     auto* entries = reinterpret_cast<Entry*>(scratch);
     const int64_t count = result_.shape.back();
     const bool wants_few = count <= length_ / 32;
     visit_register_type(register_type(x_.dtype), [&]<class T>(T) {
-      const auto* x = reinterpret_cast<const T*>(input_row(frame, row));
+      const auto* x = reinterpret_cast<const T*>(input_row(workspace, row));
       if (wants_few) return find_few(x, entries, count);
       for (int64_t i = 0; i < length_; ++i) entries[i] = entry_of(x, i);
     });
     if (!wants_few) std::nth_element(entries, entries + count, entries + length_);
     std::sort(entries, entries + count);
-    auto* positions = reinterpret_cast<int64_t*>(result_row(frame, row));
+    auto* positions = reinterpret_cast<int64_t*>(result_row(workspace, row));
     for (int64_t i = 0; i < count; ++i) positions[i] = entries[i].position;
   }
 
   bool descending_;
 };
 
-class CumulateLaunch final : public RowLaunch {
+class ScanLaunch final : public RowLaunch {
  public:
-  CumulateLaunch(const Plan& plan, Symbols symbols, int /*threads*/)
-      : RowLaunch(plan, symbols, 0),
-        adds_(std::get<ir::Cumulate>(plan.step.anchor).fn == ir::Fn::Add) {
+  ScanLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
+      : RowLaunch(plan, symbols, 0), adds_(std::get<ir::Scan>(plan.step.anchor).fn == ir::Fn::Add) {
     if (float_format(result_.dtype)) {
       encode_ = encode_loop(result_.dtype, false);
       worker_.reserve(checked_mul(length_, sizeof(float)));
@@ -143,12 +143,12 @@ class CumulateLaunch final : public RowLaunch {
   }
 
  private:
-  void run_row(const Frame& frame, int64_t row, std::byte* scratch) const override {
-    std::byte* result = result_row(frame, row);
+  void run_row(const Workspace& workspace, int64_t row, std::byte* scratch) const override {
+    std::byte* result = result_row(workspace, row);
     visit_register_type(register_type(x_.dtype), [&]<class T>(T) {
       // A long float32 sum would drift, and then stall.
       using Total = std::conditional_t<ir::kIsFloat<T>, double, T>;
-      const auto* x = reinterpret_cast<const T*>(input_row(frame, row));
+      const auto* x = reinterpret_cast<const T*>(input_row(workspace, row));
       auto* out = reinterpret_cast<T*>(encode_ != nullptr ? scratch : result);
       Total total = out[0] = x[0];
       for (int64_t i = 1; i < length_; ++i) {
@@ -170,9 +170,9 @@ class CumulateLaunch final : public RowLaunch {
   Loop encode_ = nullptr;
 };
 
-class SuppressLaunch final : public RowLaunch {
+class NmsLaunch final : public RowLaunch {
  public:
-  SuppressLaunch(const Plan& plan, Symbols symbols, int /*threads*/)
+  NmsLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
       : RowLaunch(plan, symbols, 1),
         boxes_(plan.operand(plan.step.operands[0], symbols)),
         threshold_(plan.operand(plan.step.operands[2], symbols)),
@@ -183,12 +183,12 @@ class SuppressLaunch final : public RowLaunch {
  private:
   using Box = std::array<float, 4>;
 
-  void run_row(const Frame& frame, int64_t row, std::byte* scratch) const override {
-    const Box* boxes = reinterpret_cast<const Box*>(boxes_.data(frame)) + row * length_;
-    const std::byte* eligible = input_row(frame, row);
-    const float threshold = *reinterpret_cast<const float*>(threshold_.data(frame));
-    const int64_t limit = *reinterpret_cast<const int64_t*>(limit_.data(frame));
-    auto* keeps = reinterpret_cast<bool*>(result_row(frame, row));
+  void run_row(const Workspace& workspace, int64_t row, std::byte* scratch) const override {
+    const Box* boxes = reinterpret_cast<const Box*>(boxes_.data(workspace)) + row * length_;
+    const std::byte* eligible = input_row(workspace, row);
+    const float threshold = *reinterpret_cast<const float*>(threshold_.data(workspace));
+    const int64_t limit = *reinterpret_cast<const int64_t*>(limit_.data(workspace));
+    auto* keeps = reinterpret_cast<bool*>(result_row(workspace, row));
     auto* kept = reinterpret_cast<Box*>(scratch);
     int64_t count = 0;
     for (int64_t i = 0; i < length_; ++i) {
@@ -212,12 +212,12 @@ std::unique_ptr<Kernel> compile_sort(const ir::Step& step, Compilation& compilat
   return std::make_unique<KernelOf<SortLaunch>>(step, compilation);
 }
 
-std::unique_ptr<Kernel> compile_cumulate(const ir::Step& step, Compilation& compilation) {
-  return std::make_unique<KernelOf<CumulateLaunch>>(step, compilation);
+std::unique_ptr<Kernel> compile_scan(const ir::Step& step, Compilation& compilation) {
+  return std::make_unique<KernelOf<ScanLaunch>>(step, compilation);
 }
 
-std::unique_ptr<Kernel> compile_suppress(const ir::Step& step, Compilation& compilation) {
-  return std::make_unique<KernelOf<SuppressLaunch>>(step, compilation);
+std::unique_ptr<Kernel> compile_nms(const ir::Step& step, Compilation& compilation) {
+  return std::make_unique<KernelOf<NmsLaunch>>(step, compilation);
 }
 
 }  // namespace subito::cpu

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "cuda/context.h"
-#include "cuda/groups.h"
-#include "cuda/installation.h"
-#include "cuda/stems.h"
+#include "cuda/driver/library_search.h"
+#include "cuda/passes/fold_conv_taps.h"
+#include "cuda/passes/merge_conv_groups.h"
 
 namespace subito::cuda {
 namespace {
@@ -26,8 +26,8 @@ class CudaBackend : public Backend {
   }
 
   void adapt(ir::Graph& graph) const override {
-    fold_taps_into_channels(graph);
-    if (plan_options_.gpu.has_tensor_cores()) widen_groups(graph, options_.use_tf32);
+    fold_conv_taps(graph);
+    if (plan_options_.gpu.has_tensor_cores()) merge_conv_groups(graph, options_.use_tf32);
   }
 
   std::shared_ptr<const Program> compile(ir::Schedule schedule) override {
@@ -50,7 +50,7 @@ class CudaBackend : public Backend {
   Budget budget_;
   PlanOptions plan_options_;
   DiskCache cache_;
-  Modules modules_;
+  ModuleCache modules_;
   Tuner tuner_;
 };
 
@@ -58,7 +58,7 @@ class CudaBackend : public Backend {
 
 std::optional<std::string> why_unusable(int device_index) {
   try {
-    const Compiler compiler(Gpu::get(device_index).info().arch, driver().version);
+    const Nvrtc compiler(Gpu::get(device_index).info().arch, driver().version);
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();
@@ -73,6 +73,10 @@ std::optional<std::string> why_missing() {
   } catch (const Error& error) {
     return error.what();
   }
+}
+
+void prefer_library_folders(std::vector<std::filesystem::path> folders) {
+  search_first(std::move(folders));
 }
 
 std::unique_ptr<Backend> make_backend(const SessionOptions& options,
@@ -93,7 +97,7 @@ void copy(const Tensor& from, const Tensor& to) {
   const UseGpu use(gpu);
   // The default stream orders the copy after the host program's work, but would spoil its capture.
   const Stream aside = is_capturing(nullptr) ? make_stream() : nullptr;
-  Traffic::on(gpu).wait(aside.get());
+  SubmissionGate::on(gpu).wait(aside.get());
   SUBITO_CUDA(cuMemcpyAsync, address_of(to.data()), address_of(from.data()), from.byte_size(),
               aside.get());
   SUBITO_CUDA(cuStreamSynchronize, aside.get());
@@ -102,7 +106,8 @@ void copy(const Tensor& from, const Tensor& to) {
 void wait_for_runs(int device_index, std::optional<void*> stream) {
   const Gpu& gpu = Gpu::get(device_index);
   const UseGpu use(gpu);
-  Traffic::on(gpu).wait(stream ? std::optional(static_cast<CUstream>(*stream)) : std::nullopt);
+  SubmissionGate::on(gpu).wait(stream ? std::optional(static_cast<CUstream>(*stream))
+                                      : std::nullopt);
 }
 
 void synchronize(int device_index, std::optional<void*> stream) {

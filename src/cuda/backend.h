@@ -8,7 +8,7 @@
 
 #include "runtime/backend.h"
 #include "subito/diagnosis.h"
-#include "subito/session.h"
+#include "subito/options.h"
 
 namespace subito::cuda {
 

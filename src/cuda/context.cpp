@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/checked.h"
-#include "cuda/trace.h"
+#include "cuda/driver/nvtx.h"
 
 namespace subito::cuda {
 namespace {
@@ -39,14 +39,14 @@ const Tensor& tensor_of(const ir::Buffer& buffer, std::span<const Tensor> inputs
 
 }  // namespace
 
-CudaContext::CudaContext(const Budget& budget, const CudaOptions& options, Modules& modules,
+CudaContext::CudaContext(const Budget& budget, const CudaOptions& options, ModuleCache& modules,
                          Tuner& tuner)
     : budget_(budget),
       gpu_(budget.gpu()),
       options_(options),
       modules_(modules),
       tuner_(tuner),
-      traffic_(Traffic::on(gpu_)),
+      gate_(SubmissionGate::on(gpu_)),
       own_stream_(options.stream ? nullptr : make_stream()),
       stream_(options.stream ? static_cast<CUstream>(*options.stream) : own_stream_.get()),
       workspace_(budget, stream_),
@@ -54,12 +54,12 @@ CudaContext::CudaContext(const Budget& budget, const CudaOptions& options, Modul
       pool_(std::make_shared<TensorPool>(budget)),
       states_(kRememberedShapes) {
   workspace_.arena().reserve(0);
-  traffic_.add(finished_.get());
+  gate_.add(finished_.get());
 }
 
 CudaContext::~CudaContext() {
   const UseGpu use(gpu_);
-  traffic_.remove(finished_.get());
+  gate_.remove(finished_.get());
   // The caller's stream may be gone by now.
   if (own_stream_) {
     driver().cuStreamSynchronize(stream_);
@@ -166,7 +166,7 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
     const std::vector<size_t> moved = place_boundaries(program, state, inputs, outputs);
     transfer(ir::Buffer::Kind::Input);
     const Bindings bindings = workspace_.bindings(state.placement, symbols);
-    const auto submitting = traffic_.submit();
+    const auto submitting = gate_.submit();
     if (state.calls.empty()) {
       launch_first(program, state, bindings);
     } else {

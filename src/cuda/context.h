@@ -5,12 +5,12 @@
 #include <set>
 #include <vector>
 
-#include "cuda/staging.h"
-#include "cuda/step_timer.h"
-#include "cuda/traffic.h"
-#include "cuda/tuner.h"
-#include "cuda/workspace.h"
-#include "subito/session.h"
+#include "cuda/exec/staging.h"
+#include "cuda/exec/step_timer.h"
+#include "cuda/exec/submission_gate.h"
+#include "cuda/exec/workspace.h"
+#include "cuda/tune/tuner.h"
+#include "subito/options.h"
 
 namespace subito::cuda {
 
@@ -18,7 +18,7 @@ namespace subito::cuda {
 /// the same launches become a graph. Seen often, it is tuned, and the graph is made anew.
 class CudaContext : public Context {
  public:
-  CudaContext(const Budget& budget, const CudaOptions& options, Modules& modules, Tuner& tuner);
+  CudaContext(const Budget& budget, const CudaOptions& options, ModuleCache& modules, Tuner& tuner);
   ~CudaContext() override;
   CudaContext(const CudaContext&) = delete;
   CudaContext& operator=(const CudaContext&) = delete;
@@ -80,9 +80,9 @@ class CudaContext : public Context {
   Budget budget_;
   const Gpu& gpu_;
   CudaOptions options_;
-  Modules& modules_;
+  ModuleCache& modules_;
   Tuner& tuner_;
-  Traffic& traffic_;
+  SubmissionGate& gate_;
   Stream own_stream_;
   CUstream stream_;
   Event finished_ = make_event();  ///< Recorded after each run that is not captured.

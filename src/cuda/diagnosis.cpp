@@ -3,9 +3,9 @@
 
 #include "base/error.h"
 #include "cuda/backend.h"
-#include "cuda/compiler.h"
-#include "cuda/installation.h"
-#include "cuda/libraries/library.h"
+#include "cuda/driver/library_search.h"
+#include "cuda/jit/nvrtc.h"
+#include "cuda/vendor/library.h"
 
 namespace subito::cuda {
 namespace {

@@ -191,7 +191,7 @@ Value mean(Value x, const std::vector<int>& axes);
 Value softmax(Value x, int64_t axis, bool log = false);
 Value normalize(Value x, const std::vector<int>& axes, double epsilon, bool center = true);
 /// The inclusive running Add or Mul.
-Value cumulate(Fn fn, Value x, int64_t axis);
+Value scan(Fn fn, Value x, int64_t axis);
 /// `Sort` along any axis.
 Value sorted_positions(Value x, int64_t axis, const Dim& count, bool descending = false);
 /// NumPy's `matmul`.

@@ -149,9 +149,9 @@ Value normalize(Value x, const std::vector<int>& axes, double epsilon, bool cent
   return x.graph().add(Norm{normalize_axes(x, axes), epsilon, center}, {x});
 }
 
-Value cumulate(Fn fn, Value x, int64_t axis) {
+Value scan(Fn fn, Value x, int64_t axis) {
   check_dtype(info(fn).name, info(fn).takes, x.dtype());
-  return move_axis(x.graph().add(Cumulate{fn}, {move_axis(x, axis, -1)}), -1, axis);
+  return move_axis(x.graph().add(Scan{fn}, {move_axis(x, axis, -1)}), -1, axis);
 }
 
 Value sorted_positions(Value x, int64_t axis, const Dim& count, bool descending) {

@@ -89,7 +89,7 @@ struct Cell {
   }
 };
 
-/// Whether two boxes of `Suppress` have an intersection over union above `threshold`.
+/// Whether two boxes of `Nms` have an intersection over union above `threshold`.
 inline bool boxes_overlap(const float* a, const float* b, float threshold) {
   const float height = ::fminf(a[2], b[2]) - ::fmaxf(a[0], b[0]);
   const float width = ::fminf(a[3], b[3]) - ::fmaxf(a[1], b[1]);

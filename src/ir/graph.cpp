@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "ir/build.h"
-#include "ir/succession.h"
+#include "ir/provenance_edges.h"
 
 namespace subito::ir {
 namespace {
@@ -106,7 +106,7 @@ bool Graph::rewrite(const Rule& rule) {
   if (changed) {
     ++revision_;
     for (Value& output : outputs_) output = replacements[output.id()];
-    trace_successions(*this, replacements, successions_);
+    trace_provenance(*this, replacements, provenance_edges_);
   }
   if (changed || values_.size() != count_when_pruned_) prune();
   return changed;

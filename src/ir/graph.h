@@ -34,7 +34,7 @@ struct Origin {
 std::string to_string(const Origin& origin);
 
 /// A rewrite dropped an op of one ONNX node, and an op of another does its work.
-struct Succession {
+struct ProvenanceEdge {
   std::shared_ptr<const Origin> from;
   std::shared_ptr<const Origin> to;
 };
@@ -131,7 +131,7 @@ class Graph {
   /// How many rewrites have replaced something.
   int revision() const { return revision_; }
   /// Of all rewrites so far, in order.
-  const std::vector<Succession>& successions() const { return successions_; }
+  const std::vector<ProvenanceEdge>& provenance_edges() const { return provenance_edges_; }
 
  private:
   void destroy(Value value);
@@ -147,7 +147,7 @@ class Graph {
   std::vector<Value> outputs_;
   Assumptions assumptions_;
   std::shared_ptr<const Origin> origin_;
-  std::vector<Succession> successions_;
+  std::vector<ProvenanceEdge> provenance_edges_;
 };
 
 /// Throws an internal error if a node breaks its op's contract or has a stale type.

@@ -72,7 +72,7 @@ static_assert(kFunctions.size() == static_cast<size_t>(Fn::Select) + 1);
 constexpr std::array<std::string_view, std::variant_size_v<Op>> kOpNames{
     "input",  "constant",  "index",   "pointwise", "cast",      "reshape", "view",   "pad",
     "concat", "gather",    "scatter", "reduce",    "softmax",   "norm",    "matmul", "conv",
-    "pool",   "attention", "sort",    "cumulate",  "recurrent", "suppress"};
+    "pool",   "attention", "sort",    "scan",      "recurrent", "nms"};
 
 bool compatible(DType a, DType b) {
   return a == b || (in_float32_family(a) && in_float32_family(b));
@@ -275,7 +275,7 @@ Type type_of(const Sort& op, Operands operands) {
   return result;
 }
 
-Type type_of(const Cumulate& /*op*/, Operands operands) {
+Type type_of(const Scan& /*op*/, Operands operands) {
   ensure(!sole(operands).shape.empty(), "a running sum has an axis");
   return sole(operands);
 }
@@ -300,7 +300,7 @@ Type type_of(const Recurrent& op, Operands operands) {
   return {dtype, {steps + 2, directions, batch, hidden}};
 }
 
-Type type_of(const Suppress& /*op*/, Operands operands) {
+Type type_of(const Nms& /*op*/, Operands operands) {
   ensure(operands.size() == 4 && operands[1]->shape.size() == 2, "suppression has four operands");
   const Shape& shape = operands[1]->shape;
   ensure(*operands[0] == Type{DType::Float32, {shape[0], shape[1], 4}} &&

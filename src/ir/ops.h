@@ -216,9 +216,9 @@ struct Sort {
 };
 
 /// The inclusive running Add or Mul along the last axis.
-struct Cumulate {
+struct Scan {
   Fn fn = Fn::Add;
-  bool operator==(const Cumulate&) const = default;
+  bool operator==(const Scan&) const = default;
 };
 
 /// The sequential half of RNN, GRU and LSTM, over D directions, with G gates in ONNX's order.
@@ -242,13 +242,13 @@ struct Recurrent {
 ///   threshold [] float32         a box goes if its IoU with a kept one exceeds this
 ///   limit     [] int64           the most boxes to keep in a group
 /// The result is [G, N] bool: which are kept.
-struct Suppress {
-  bool operator==(const Suppress&) const = default;
+struct Nms {
+  bool operator==(const Nms&) const = default;
 };
 
 using Op = std::variant<Input, Constant, Index, Pointwise, Cast, Reshape, View, Pad, Concat, Gather,
-                        Scatter, Reduce, Softmax, Norm, MatMul, Conv, Pool, Attention, Sort,
-                        Cumulate, Recurrent, Suppress>;
+                        Scatter, Reduce, Softmax, Norm, MatMul, Conv, Pool, Attention, Sort, Scan,
+                        Recurrent, Nms>;
 
 /// The result's type. Throws an internal error if the operands break the op's contract.
 Type infer(const Op& op, std::span<const Type* const> operands);

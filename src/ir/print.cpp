@@ -87,7 +87,7 @@ std::string text(const Instruction& instruction) {
                  [](const Access& access) { return text(access); },
                  [&](Fn fn) { return fmt::format("{}({})", info(fn).name, operands); },
                  [&](const Cast&) { return fmt::format("cast({})", operands); },
-                 [&](const Instruction::Fold& fold) {
+                 [&](const Instruction::Reduce& fold) {
                    return fmt::format("fold {}({})", info(fold.fn).name, operands);
                  }},
       instruction.what);

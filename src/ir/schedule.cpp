@@ -35,7 +35,7 @@ std::vector<uint32_t> varying_axes(const Region& region) {
     for (const int operand : instruction.operands) axes |= varying[static_cast<size_t>(operand)];
     if (std::holds_alternative<Instruction::Anchor>(instruction.what)) {
       axes = (1U << region.shape.size()) - 1;
-    } else if (std::holds_alternative<Instruction::Fold>(instruction.what)) {
+    } else if (std::holds_alternative<Instruction::Reduce>(instruction.what)) {
       axes &= ~region.reduced;
     } else if (const auto* at = std::get_if<Affine>(&instruction.what)) {
       axes = moving_axes(*at);

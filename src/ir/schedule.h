@@ -65,15 +65,15 @@ struct Instruction {
     int64_t integer = 0;
     bool operator==(const Literal& other) const;  ///< By bits.
   };
-  /// The operand folded over all the region's reduced axes, as `Reduce` does.
-  struct Fold {
+  /// The operand folded over all the region's reduced axes, as the core op does.
+  struct Reduce {
     Fn fn = Fn::Add;
-    bool operator==(const Fold&) const = default;
+    bool operator==(const Reduce&) const = default;
   };
 
   /// An `Access` is a load, an `Affine` is its own int64 value, and a `Cast` converts from its
   /// operand's `dtype`, rounding to the new one.
-  std::variant<Anchor, Literal, Affine, Access, Fn, Cast, Fold> what;
+  std::variant<Anchor, Literal, Affine, Access, Fn, Cast, Reduce> what;
   DType dtype = DType::Float32;
   std::vector<int> operands{};  ///< Earlier instructions.
   bool operator==(const Instruction&) const = default;
@@ -96,7 +96,7 @@ struct Store {
 /// A region with a lookup in a store has no other store, no reduced axis and no anchor.
 struct Region {
   Shape shape;
-  /// A bit for each axis that `Fold` runs over. They are adjacent. Zero if there is no `Fold`.
+  /// A bit for each axis that `Reduce` runs over. They are adjacent. Zero if there is no `Reduce`.
   uint32_t reduced = 0;
   std::vector<Instruction> code;
   std::vector<Store> stores;
@@ -117,8 +117,8 @@ std::vector<uint32_t> varying_axes(const Region& region);
 /// An axis of size 1 may have any stride. An epilogue has no reduced axis. The other anchors have
 /// no epilogue: their operands are dense and row-major, and so is `result`, which they write.
 struct Step {
-  using Anchor = std::variant<std::monostate, MatMul, Conv, Pool, Attention, Sort, Cumulate,
-                              Recurrent, Suppress>;
+  using Anchor =
+      std::variant<std::monostate, MatMul, Conv, Pool, Attention, Sort, Scan, Recurrent, Nms>;
   Anchor anchor;
   std::vector<Strided> operands;
   Region region;

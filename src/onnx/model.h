@@ -9,10 +9,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "onnx/attribute.h"
 #include "subito/error.h"
-#include "subito/session.h"
+#include "subito/value.h"
 
 namespace subito::onnx {
 
@@ -93,9 +93,7 @@ struct Model {
   ModelMetadata metadata;
 };
 
-/// Large tensors point into the mapped files.
-Model read_model(const std::filesystem::path& path);
-/// External data is refused if `data_directory` is empty.
-Model read_model(const SharedBytes& bytes, const std::filesystem::path& data_directory);
+/// Whether exporters write this name for every size that they do not know, equal or not.
+bool is_placeholder(std::string_view axis_name);
 
 }  // namespace subito::onnx

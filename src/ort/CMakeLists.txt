@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS common/*.cpp)
 add_library(subito_ort_common STATIC ${sources})
 target_include_directories(subito_ort_common PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(subito_ort_common PUBLIC subito subito_tools fmt::fmt)
+target_link_libraries(subito_ort_common PUBLIC subito subito_report fmt::fmt)
 target_compile_options(subito_ort_common PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
 
 # libonnxruntime.so.1, in a folder of its own so that only programs that ask for it get it.

@@ -44,7 +44,7 @@ double count_work(Value value) {
   if (const auto* pool = value.as<Pool>()) return elements * taps(pool->window);
   if (value.as<Attention>()) return (elements + count_elements(value.operand(0))) * size(1, 2);
   if (value.as<Recurrent>()) return elements * size(1, 1);
-  return value.as<Suppress>() ? elements * size(1, 1) : 0;
+  return value.as<Nms>() ? elements * size(1, 1) : 0;
 }
 
 }  // namespace

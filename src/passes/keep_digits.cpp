@@ -76,7 +76,7 @@ class DigitsAnalysis {
 
   static bool is_elementary(Value value) {
     return only_moves(value) || value.as<Concat>() || value.as<Cast>() || value.as<Pointwise>() ||
-           value.as<Reduce>() || value.as<Cumulate>();
+           value.as<Reduce>() || value.as<Scan>();
   }
 
   Source source(Value value) {

@@ -43,7 +43,7 @@ void recognize_gelu(ir::Graph& graph);
 void recognize_norms(ir::Graph& graph);
 void recognize_attention(ir::Graph& graph);
 /// Turns each `Attention` that `Settings::has_attention` refuses into products and a softmax.
-void spell_out_attention(ir::Graph& graph, const Settings& settings);
+void decompose_attention(ir::Graph& graph, const Settings& settings);
 
 /// A `Gather` or `Pad` needs its data in memory, so it reads an input before a cast and not after.
 void look_up_before_casting(ir::Graph& graph);

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "base/environment.h"
 #include "base/error.h"
+#include "base/os/environment.h"
 #include "passes/passes.h"
 #include "passes/schedule/scheduler.h"
 
@@ -49,7 +49,7 @@ std::vector<Pass> passes_for(const Settings& settings) {
       {true, keep_digits},
       {settings.precision != Precision::Fp32,
        [=](ir::Graph& graph) { lower_precision(graph, narrow, folds); }},
-      {true, [&](ir::Graph& graph) { spell_out_attention(graph, settings); }},
+      {true, [&](ir::Graph& graph) { decompose_attention(graph, settings); }},
       {all, split_reductions},
       {settings.adapt != nullptr, settings.adapt},
       {basic, look_up_before_casting},

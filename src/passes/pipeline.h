@@ -5,7 +5,7 @@
 
 #include "ir/graph.h"
 #include "ir/schedule.h"
-#include "subito/session.h"
+#include "subito/options.h"
 
 namespace subito::passes {
 

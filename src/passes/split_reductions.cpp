@@ -1,6 +1,6 @@
-// One team of threads folds each result, so a long fold with few results leaves a device idle. Such
-// a fold is cut into parts. A symbolic length is taken to be long and a symbolic batch to be 1: a
-// needless split costs one launch, and a missed one has no bound.
+// One block of threads folds each result, so a long fold with few results leaves a device idle.
+// Such a fold is cut into parts. A symbolic length is taken to be long and a symbolic batch to be
+// 1: a needless split costs one launch, and a missed one has no bound.
 #include <algorithm>
 #include <unordered_map>
 
@@ -15,10 +15,10 @@ using namespace ir;
 
 namespace {
 
-constexpr double kEnoughTeams = 64;
-/// How many results one team takes when they are neighbours in memory.
-constexpr double kColumnsPerTeam = 16;
-/// Below this many elements for a team, the further steps cost more than they save.
+constexpr double kEnoughBlocks = 64;
+/// How many results one block takes when they are neighbours in memory.
+constexpr double kColumnsPerBlock = 16;
+/// Below this many elements for a block, the further steps cost more than they save.
 constexpr double kLongFold = 1 << 16;
 /// With these, the overlap of the parts adds at most a quarter.
 constexpr int64_t kShortestPart = 512;
@@ -126,7 +126,7 @@ std::vector<int> folded_axes(Value value) {
 }
 
 bool is_starved(Value x, const std::vector<int>& axes, const Order& order) {
-  double teams = 1;
+  double blocks = 1;
   double elements = 1;
   double columns = 1;  // The kept elements that lie inside every reduced axis.
   for (const int axis : order) {
@@ -136,14 +136,14 @@ bool is_starved(Value x, const std::vector<int>& axes, const Order& order) {
     const auto size = static_cast<double>(x.dim(axis).upper_bound());
     elements *= size;
     if (is_kept) {
-      teams *= size;
+      blocks *= size;
       columns *= size;
     } else if (size > 1) {
       columns = 1;
     }
   }
-  teams /= std::clamp(columns, 1.0, kColumnsPerTeam);
-  return teams > 0 && teams < kEnoughTeams && elements >= teams * kLongFold;
+  blocks /= std::clamp(columns, 1.0, kColumnsPerBlock);
+  return blocks > 0 && blocks < kEnoughBlocks && elements >= blocks * kLongFold;
 }
 
 /// Axes that lie inside the last one in memory wait, as a group's channels do inside its pixels.

@@ -92,7 +92,7 @@ ValueRanges::Growth ValueRanges::growth(Value value) const {
   if (value.as<Attention>()) return std::max(of(value.operand(2)), Growth::None);
   if (value.as<MatMul>() || value.as<Conv>()) return widest >= Growth::Sum ? widest : Growth::None;
   const auto* reduce = value.as<Reduce>();
-  const auto* scan = value.as<Cumulate>();
+  const auto* scan = value.as<Scan>();
   if (!reduce && !scan) return widest;
   const Fn fn = reduce ? reduce->fn : scan->fn;
   if (fn == Fn::Mul) return Growth::Power;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,7 +12,8 @@
 
 #include "ir/schedule.h"
 #include "runtime/memory_plan.h"
-#include "subito/session.h"
+#include "subito/options.h"
+#include "subito/request.h"
 
 namespace subito {
 
@@ -118,7 +120,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Device device() const = 0;
-  /// Whether there is a kernel for this `Attention`. If not, the passes spell it out.
+  /// Whether there is a kernel for this `Attention`. If not, the passes decompose it.
   virtual bool has_attention(DType dtype, int64_t head_size, int64_t value_size) const = 0;
   /// Rewrites that suit this device. They run after the precision is set and before the last
   /// folding of constants.
@@ -126,5 +128,9 @@ class Backend {
   virtual std::shared_ptr<const Program> compile(ir::Schedule schedule) = 0;
   virtual std::unique_ptr<Context> make_context() = 0;
 };
+
+/// Makes the back end of the device that the options choose.
+using BackendFactory =
+    std::function<std::unique_ptr<Backend>(const SessionOptions&, std::shared_ptr<Counters>)>;
 
 }  // namespace subito

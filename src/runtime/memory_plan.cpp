@@ -10,7 +10,7 @@ namespace subito {
 namespace {
 
 /// Packing takes the square of the number of buffers that are live together. Past this many, the
-/// others go on shelves.
+/// others go in reuse slots.
 constexpr size_t kMostPacked = 128;
 
 struct Candidate {
@@ -20,7 +20,7 @@ struct Candidate {
   ir::Dim bytes;
   int64_t typical_bytes = 0;
   int64_t typical_offset = -1;
-  std::vector<size_t> rivals;  ///< Those that are live at the same time.
+  std::vector<size_t> neighbours;  ///< Those that are live at the same time.
 };
 
 int64_t aligned(int64_t bytes) {
@@ -41,7 +41,7 @@ std::vector<int> buffers_used(const ir::Step& step) {
 
 struct Candidates {
   std::vector<Candidate> packed;
-  std::vector<Candidate> shelved;
+  std::vector<Candidate> slotted;
 };
 
 Candidates find_candidates(const ir::Schedule& schedule) {
@@ -50,7 +50,7 @@ Candidates find_candidates(const ir::Schedule& schedule) {
     for (const int buffer : buffers_used(schedule.steps[step])) last_step[buffer] = step;
   }
   std::vector<Candidate> candidates;
-  std::vector<Candidate> shelved;
+  std::vector<Candidate> slotted;
   std::vector<bool> seen(schedule.buffers.size());
   std::vector<size_t> live;
   for (size_t step = 0; step < schedule.steps.size(); ++step) {
@@ -62,19 +62,20 @@ Candidates find_candidates(const ir::Schedule& schedule) {
       const ir::Dim bytes = buffer.elements * static_cast<int64_t>(element_size(buffer.dtype));
       Candidate candidate{index, step, last_step[index], bytes, typical(bytes, schedule.examples)};
       if (live.size() == kMostPacked) {
-        shelved.push_back(std::move(candidate));
+        slotted.push_back(std::move(candidate));
         continue;
       }
-      for (const size_t rival : live) candidates[rival].rivals.push_back(candidates.size());
-      candidates.emplace_back(std::move(candidate)).rivals = live;
+      for (const size_t neighbour : live)
+        candidates[neighbour].neighbours.push_back(candidates.size());
+      candidates.emplace_back(std::move(candidate)).neighbours = live;
       live.push_back(candidates.size() - 1);
     }
   }
-  return {std::move(candidates), std::move(shelved)};
+  return {std::move(candidates), std::move(slotted)};
 }
 
-/// A shelf for each: the smallest free one that is large enough, else the largest free one.
-std::vector<size_t> choose_shelves(const std::vector<Candidate>& candidates) {
+/// A reuse slot for each: the smallest free one that is large enough, else the largest free one.
+std::vector<size_t> choose_slots(const std::vector<Candidate>& candidates) {
   std::vector<size_t> chosen;
   std::vector<int64_t> sizes;
   std::multimap<int64_t, size_t> free_by_size;
@@ -91,20 +92,20 @@ std::vector<size_t> choose_shelves(const std::vector<Candidate>& candidates) {
     }
     auto best = free_by_size.lower_bound(candidate.typical_bytes);
     if (best == free_by_size.end()) --best;
-    const size_t shelf = chosen.emplace_back(best->second);
+    const size_t slot = chosen.emplace_back(best->second);
     free_by_size.erase(best);
-    sizes[shelf] = std::max(sizes[shelf], candidate.typical_bytes);
-    taken_by_last_step.emplace(candidate.last_step, shelf);
+    sizes[slot] = std::max(sizes[slot], candidate.typical_bytes);
+    taken_by_last_step.emplace(candidate.last_step, slot);
   }
   return chosen;
 }
 
-/// The lowest offset that is clear of the rivals placed so far.
+/// The lowest offset that is clear of the neighbours placed so far.
 int64_t first_fit(const Candidate& candidate, const std::vector<Candidate>& all) {
   std::vector<std::pair<int64_t, int64_t>> taken;
-  for (const size_t rival : candidate.rivals) {
-    if (all[rival].typical_offset >= 0) {
-      taken.emplace_back(all[rival].typical_offset, all[rival].typical_bytes);
+  for (const size_t neighbour : candidate.neighbours) {
+    if (all[neighbour].typical_offset >= 0) {
+      taken.emplace_back(all[neighbour].typical_offset, all[neighbour].typical_bytes);
     }
   }
   std::ranges::sort(taken);
@@ -118,15 +119,15 @@ int64_t first_fit(const Candidate& candidate, const std::vector<Candidate>& all)
 
 }  // namespace
 
-// Packs the buffers at typical sizes, largest first, and keeps only the order in which rivals lie.
-// That order is a valid layout at any size.
+// Packs the buffers at typical sizes, largest first, and keeps only the order in which neighbours
+// lie. That order is a valid layout at any size.
 MemoryPlan::MemoryPlan(const ir::Schedule& schedule) : buffer_count_(schedule.buffers.size()) {
   Candidates found = find_candidates(schedule);
-  auto shelved = found.shelved.begin();
-  for (const size_t shelf : choose_shelves(found.shelved)) {
-    shelves_.resize(std::max(shelves_.size(), shelf + 1));
-    shelves_[shelf].push_back({shelved->buffer, shelved->bytes, {}});
-    ++shelved;
+  auto slotted = found.slotted.begin();
+  for (const size_t slot : choose_slots(found.slotted)) {
+    reuse_slots_.resize(std::max(reuse_slots_.size(), slot + 1));
+    reuse_slots_[slot].push_back({slotted->buffer, slotted->bytes, {}});
+    ++slotted;
   }
 
   std::vector<Candidate>& candidates = found.packed;
@@ -143,8 +144,8 @@ MemoryPlan::MemoryPlan(const ir::Schedule& schedule) : buffer_count_(schedule.bu
   std::vector<int> block_of(candidates.size(), -1);
   for (const size_t index : order) {
     Block block{candidates[index].buffer, candidates[index].bytes, {}};
-    for (const size_t rival : candidates[index].rivals) {
-      if (block_of[rival] >= 0) block.above.push_back(block_of[rival]);
+    for (const size_t neighbour : candidates[index].neighbours) {
+      if (block_of[neighbour] >= 0) block.above.push_back(block_of[neighbour]);
     }
     block_of[index] = static_cast<int>(blocks_.size());
     blocks_.push_back(std::move(block));
@@ -162,9 +163,9 @@ MemoryPlan::Layout MemoryPlan::evaluate(std::span<const int64_t> symbols) const 
     ends.push_back(checked_add(offset, aligned(block.bytes.evaluate(symbols))));
     layout.bytes = std::max(layout.bytes, ends.back());
   }
-  for (const std::vector<Block>& shelf : shelves_) {
+  for (const std::vector<Block>& slot : reuse_slots_) {
     const int64_t offset = layout.bytes;
-    for (const Block& block : shelf) {
+    for (const Block& block : slot) {
       layout.offsets[block.buffer] = offset;
       const int64_t end = checked_add(offset, aligned(block.bytes.evaluate(symbols)));
       layout.bytes = std::max(layout.bytes, end);

@@ -31,8 +31,8 @@ class MemoryPlan {
   };
   size_t buffer_count_;
   std::vector<Block> blocks_;
-  /// Above the blocks, one after another. The buffers of a shelf are never live together.
-  std::vector<std::vector<Block>> shelves_;
+  /// Above the blocks, one after another. The buffers of a reuse slot are never live together.
+  std::vector<std::vector<Block>> reuse_slots_;
 };
 
 }  // namespace subito

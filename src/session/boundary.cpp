@@ -23,13 +23,13 @@ Ports::Ports(const onnx::Model& model) : graph_(model.graph) {
   for (const onnx::Port& port : model.graph.outputs) outputs_[port.info.name] = &port;
 }
 
-std::vector<flow::Binding> Ports::bind(const Inputs& inputs, Device device) const {
-  std::vector<flow::Binding> bindings;
+std::vector<engine::Binding> Ports::bind(const Inputs& inputs, Device device) const {
+  std::vector<engine::Binding> bindings;
   bindings.reserve(inputs.size());
   for (const auto& [name, value] : inputs) {
     const auto port = inputs_.find(name);
     if (port == inputs_.end()) fail_unknown("input", name, graph_.inputs);
-    bindings.push_back(flow::bind_input(*port->second, value, device));
+    bindings.push_back(engine::bind_input(*port->second, value, device));
   }
   return bindings;
 }

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "flow/engine.h"
+#include "engine/engine.h"
 
 namespace subito {
 
@@ -30,7 +30,7 @@ class Ports {
   explicit Ports(const onnx::Model& model);
 
   /// Throws if an input is unknown or does not fit its declaration.
-  std::vector<flow::Binding> bind(const Inputs& inputs, Device device) const;
+  std::vector<engine::Binding> bind(const Inputs& inputs, Device device) const;
   std::vector<onnx::Slot> slots_of(std::span<const OutputRequest> requests) const;
 
  private:

@@ -8,7 +8,9 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "flow/operators.h"
+#include "engine/host_ops/registry.h"
+#include "onnx/reader/read_model.h"
+#include "session/backends.h"
 #include "session/boundary.h"
 
 namespace subito {
@@ -70,7 +72,7 @@ Problem compare(const Tensor& actual, const Tensor& expected, double tolerance) 
 /// Makes two sessions draw the same random numbers.
 void fix_seeds(onnx::Graph& graph) {
   for (onnx::Node& node : graph.nodes) {
-    if (flow::is_random(node))
+    if (engine::is_random(node))
       node.attributes.push_back(std::make_shared<onnx::Attribute>("seed", 0.0F));
     for (auto& [name, subgraph] : node.subgraphs) fix_seeds(subgraph);
   }
@@ -83,10 +85,12 @@ class Checker {
       : graph_(model.graph),
         names_(model.names),
         inputs_(Ports(model).bind(inputs, Device::cpu())),
-        tested_(model, options),
-        reference_(model, {.device = DeviceKind::Cpu,
-                           .optimization = Optimization::None,
-                           .threads = options.threads}) {
+        tested_(model, options, make_backend),
+        reference_(model,
+                   {.device = DeviceKind::Cpu,
+                    .optimization = Optimization::None,
+                    .threads = options.threads},
+                   make_backend) {
     for (size_t index = 0; index < graph_.nodes.size(); ++index) {
       for (const Slot slot : graph_.nodes[index].outputs) {
         if (slot != onnx::kOmitted) producers_[slot] = index;
@@ -117,7 +121,7 @@ class Checker {
   }
 
  private:
-  std::vector<Value> compute(flow::Engine& engine, const std::vector<Slot>& slots) {
+  std::vector<Value> compute(engine::Engine& engine, const std::vector<Slot>& slots) {
     return engine.run(inputs_, slots, std::vector<OutputRequest>(slots.size()), {});
   }
 
@@ -202,9 +206,9 @@ class Checker {
 
   const onnx::Graph& graph_;
   const std::vector<std::string>& names_;
-  std::vector<flow::Binding> inputs_;
-  flow::Engine tested_;
-  flow::Engine reference_;
+  std::vector<engine::Binding> inputs_;
+  engine::Engine tested_;
+  engine::Engine reference_;
   std::unordered_map<Slot, size_t> producers_;
   double tolerance_;
   bool has_own_tolerance_;

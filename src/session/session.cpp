@@ -1,8 +1,11 @@
 #include "subito/session.h"
 
-#include "flow/operators.h"
-#include "onnx/tensor_reader.h"
+#include "engine/host_ops/registry.h"
+#include "onnx/reader/read_model.h"
+#include "onnx/reader/tensor_reader.h"
+#include "session/backends.h"
 #include "session/boundary.h"
+#include "session/foreign_outputs.h"
 #include "subito/operators.h"
 #include "subito/tensor_file.h"
 
@@ -19,12 +22,13 @@ std::vector<ValueInfo> infos_of(const std::vector<onnx::Port>& ports) {
 }  // namespace
 
 struct Session::State {
-  State(onnx::Model model, const SessionOptions& options) : engine(std::move(model), options) {
+  State(onnx::Model model, const SessionOptions& options)
+      : engine(std::move(model), options, make_backend) {
     for (const ValueInfo& output : outputs) every_output.push_back({output.name});
     engine.prepare();
   }
 
-  flow::Engine engine;
+  engine::Engine engine;
   Ports ports{engine.model()};
   std::vector<ValueInfo> inputs = infos_of(engine.model().graph.inputs);
   std::vector<ValueInfo> overridable_inputs = infos_of(engine.model().overridable);
@@ -61,8 +65,12 @@ const ModelMetadata& Session::metadata() const { return state_->engine.model().m
 std::vector<Value> Session::run(const Inputs& inputs, const RunOptions& options) const {
   const auto& requests = options.outputs.empty() ? state_->every_output : options.outputs;
   return reporting_out_of_memory([&] {
-    return state_->engine.run(state_->ports.bind(inputs, device()),
-                              state_->ports.slots_of(requests), requests, options);
+    const ForeignOutputs foreign(requests, device());
+    std::vector<Value> values =
+        state_->engine.run(state_->ports.bind(inputs, device()), state_->ports.slots_of(requests),
+                           foreign.requests(), options);
+    foreign.deliver(values);
+    return values;
   });
 }
 
@@ -104,7 +112,7 @@ std::map<std::string, int64_t> Session::counters() const {
   };
 }
 
-std::vector<OperatorInfo> supported_operators() { return flow::all_operators(); }
+std::vector<OperatorInfo> supported_operators() { return engine::all_operators(); }
 
 Tensor read_onnx_tensor(const std::filesystem::path& path) {
   return std::get<Tensor>(read_onnx_value(path, {}));

@@ -8,7 +8,7 @@
 #include "allowance.h"
 #include "base/dtype.h"
 #include "mutator.h"
-#include "onnx/tensor_reader.h"
+#include "onnx/reader/tensor_reader.h"
 #include "subito/subito.h"
 #include "target.h"
 #include "tree.h"

@@ -1,5 +1,6 @@
 // Any bytes are a model or a `subito::Error`. Every other exception is a finding.
 #include "onnx/model.h"
+#include "onnx/reader/read_model.h"
 #include "target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {

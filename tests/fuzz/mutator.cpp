@@ -9,7 +9,7 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
-#include "onnx/tensor_reader.h"
+#include "onnx/reader/tensor_reader.h"
 #include "subito/operators.h"
 #include "tree.h"
 

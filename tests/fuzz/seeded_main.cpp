@@ -9,7 +9,7 @@
 #include <set>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "mutator.h"
 #include "target.h"
 

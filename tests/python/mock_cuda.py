@@ -56,8 +56,8 @@ int nvrtcCreateProgram(void* program, const char* source) {
 def build(folder):
     """Makes the libraries in `folder`, and returns the variables under which Subito takes them."""
     for library, source, user in [
-        ("libcuda.so.1", DRIVER, "driver.h"),
-        ("libnvrtc.so.13", COMPILER, "compiler.cpp"),
+        ("libcuda.so.1", DRIVER, "driver/driver.h"),
+        ("libnvrtc.so.13", COMPILER, "jit/nvrtc.cpp"),
     ]:
         wanted = re.findall(r"\bX\((\w+)\)", (ROOT / "src" / "cuda" / user).read_text())
         names = {name + version for name in wanted for version in ("", "_v2", "_v3")}

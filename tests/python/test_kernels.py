@@ -256,7 +256,7 @@ def test_candidates_that_share_loads_between_taps_are_right(
     constants = {"w": integers(weights), "bias": bias}
     session = check(cuda, arithmetic, nodes, {"x": ["n", *x]}, constants, [{"n": 7}], tune=True)
     timed = capfd.readouterr().err
-    assert " patches" in timed or " teams " not in timed  # Only Hopper has either.
+    assert " halo" in timed or " consumers " not in timed  # Only Hopper has either.
     assert session.counters()["candidates_rejected"] == 0
 
 

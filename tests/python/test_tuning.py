@@ -166,4 +166,4 @@ def test_steps_share_a_winner_only_if_they_share_all_code(mock_gpu, tmp_path, di
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     hopper = mock_gpu | {"MOCK_MAJOR": "9", "SUBITO_DUMP": "tuning"}
     report = run(SUBITO, "tune", tmp_path / "m.onnx", **hopper).stderr
-    assert re.findall(r"(\d) x product.*patches", report) == groups
+    assert re.findall(r"(\d) x gemm.*halo", report) == groups

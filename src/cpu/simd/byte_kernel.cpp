@@ -101,7 +101,7 @@ struct VnniSum {
 #endif
 
 template <class Sum>
-struct ByteProduct {
+struct IntegerGemm {
   /// A row of A as whole quads, cut into parts once for all the panels.
   using Row = uint32_t[Sum::kParts][kMostQuads];
 
@@ -168,7 +168,7 @@ constexpr MicroKernel describe(std::integer_sequence<int, kIndex...>) {
           .depth_unit = kQuad,
           .rows = sizeof...(kIndex),
           .columns = kPanel,
-          .run = {ByteProduct<Sum>::template run<kIndex + 1>...}};
+          .run = {IntegerGemm<Sum>::template run<kIndex + 1>...}};
 }
 
 template <class Sum, int kRows>

@@ -348,12 +348,12 @@ constexpr MicroKernel kPlain{
 
 }  // namespace
 
-const MicroKernel& product_kernel(DType type, int64_t depth, int64_t columns) {
+const MicroKernel& gemm_kernel(DType type, int64_t depth, int64_t columns) {
   const bool is_narrow = type == DType::Float32 && columns <= 3 && depth >= 32;
-  return is_narrow ? *HWY_DYNAMIC_DISPATCH(float_dot)() : product_kernel(type);
+  return is_narrow ? *HWY_DYNAMIC_DISPATCH(float_dot)() : gemm_kernel(type);
 }
 
-const MicroKernel& product_kernel(DType type) {
+const MicroKernel& gemm_kernel(DType type) {
   if (type == DType::Float32) return *HWY_DYNAMIC_DISPATCH(float_product)();
   if (type == DType::Float64) return kPlain<double>;
   return element_size(type) == 4 ? *HWY_DYNAMIC_DISPATCH(integer_product)() : kPlain<uint64_t>;

@@ -51,9 +51,9 @@ struct MicroKernel {
 };
 
 /// For float32, float64, and integers of 32 and 64 bits, which wrap.
-const MicroKernel& product_kernel(DType type);
+const MicroKernel& gemm_kernel(DType type);
 /// The same, or one for columns too few to fill a vector. `depth` is that of one tap.
-const MicroKernel& product_kernel(DType type, int64_t depth, int64_t columns);
+const MicroKernel& gemm_kernel(DType type, int64_t depth, int64_t columns);
 /// For an A of uint8 with one tap, and a B of int8. The sums are int32, and wrap. `small`
 /// promises that B is within `kSmallByte` of zero, as weights quantised to seven bits are.
 const MicroKernel& byte_kernel(bool small);

@@ -1,7 +1,7 @@
 // Activation functions, and Softmax with its kin.
 #include "onnx/ops/arguments.h"
 #include "onnx/ops/arrays.h"
-#include "onnx/ops/standard.h"
+#include "onnx/ops/families.h"
 
 namespace subito::onnx {
 namespace {

@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "onnx/ops/families.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/neural.h"
 
 namespace subito::onnx {
 

@@ -1,6 +1,6 @@
 // Conversions between numeric types.
 #include "onnx/ops/arguments.h"
-#include "onnx/ops/standard.h"
+#include "onnx/ops/families.h"
 
 namespace subito::onnx {
 namespace {

@@ -1,6 +1,6 @@
+#include "onnx/ops/families.h"
 #include "onnx/ops/interpolation.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/neural.h"
 #include "onnx/ops/quantization.h"
 #include "onnx/ops/window.h"
 
@@ -92,11 +92,11 @@ Results conv(NodeImporter& node) {
 // The int32 sums. A parameter that is a vector runs along the output channels.
 Value convolve_codes(NodeImporter& node, size_t x_zero_point, size_t weights, size_t w_zero_point) {
   const auto centered = [&](size_t input, size_t parameter, int64_t axis, std::string_view what) {
-    const Value codes = node.input(input);
-    expect(is_integer(codes.dtype()), "{} must have an integer type", what);
+    const Value quantized = node.input(input);
+    expect(is_integer(quantized.dtype()), "{} must have an integer type", what);
     std::optional<Value> zero_point = node.optional_input(parameter);
-    if (zero_point) zero_point = spread_parameter(*zero_point, codes, axis);
-    return subtract_zero_point(codes, zero_point);
+    if (zero_point) zero_point = spread_parameter(*zero_point, quantized, axis);
+    return subtract_zero_point(quantized, zero_point);
   };
   return convolve(read_convolution(node, centered(0, x_zero_point, 1, "the input"),
                                    centered(weights, w_zero_point, 0, "the weights"), false));

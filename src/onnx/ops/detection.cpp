@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "onnx/ops/families.h"
 #include "onnx/ops/interpolation.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/neural.h"
 
 namespace subito::onnx {
 namespace {
@@ -172,7 +172,7 @@ Value list_selection(NodeImporter& node, Value kept, Value order) {
   const Shape shape = saved[0].shape();
   const Shape flat{product(shape)};
   const Value flags = reshape(saved[0], flat);
-  const Value rows = select(flags, cumulate(Fn::Add, cast(flags, DType::Int64), 0) - 1, -1);
+  const Value rows = select(flags, scan(Fn::Add, cast(flags, DType::Int64), 0) - 1, -1);
   const Value sources =
       unsqueeze(scatter(full(node.graph(), DType::Int64, {count}, 0), iota(node.graph(), flat, 0),
                         {rows}, {{ir::kIndexed}, ir::OutOfRange::Skip}),
@@ -200,10 +200,10 @@ Results non_max_suppression(NodeImporter& node) {
                                                  setting(4, DType::Float32, "score_threshold")
                                            : full(node.graph(), DType::Bool, shape, 1);
   const Shape groups{shape[0] * shape[1], shape[2]};
-  const Value kept = node.graph().add(
-      ir::Suppress{}, {reshape(sorted, joined(groups, {4})), reshape(eligible, groups),
-                       setting(3, DType::Float32, "iou_threshold"),
-                       setting(2, DType::Int64, "max_output_boxes_per_class")});
+  const Value kept =
+      node.graph().add(ir::Nms{}, {reshape(sorted, joined(groups, {4})), reshape(eligible, groups),
+                                   setting(3, DType::Float32, "iou_threshold"),
+                                   setting(2, DType::Int64, "max_output_boxes_per_class")});
   return list_selection(node, reshape(kept, shape), order);
 }
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "onnx/ops/arguments.h"
+#include "onnx/ops/families.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/standard.h"
 
 namespace subito::onnx {
 namespace {

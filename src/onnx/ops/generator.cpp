@@ -3,7 +3,7 @@
 
 #include "onnx/ops/arguments.h"
 #include "onnx/ops/arrays.h"
-#include "onnx/ops/standard.h"
+#include "onnx/ops/families.h"
 
 namespace subito::onnx {
 namespace {

@@ -1,6 +1,6 @@
+#include "onnx/ops/families.h"
 #include "onnx/ops/interpolation.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/neural.h"
 
 namespace subito::onnx {
 namespace {

@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "onnx/ops/attention.h"
+#include "onnx/ops/families.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/neural.h"
 
 namespace subito::onnx {
 namespace {
@@ -124,7 +124,7 @@ Tokens read_tokens(NodeImporter& node) {
                 read(2, width_of(2), "the value")};
   if (gated) {
     const Value decay = read(4, width_of(4) == heads ? heads : key_width, "decay");
-    tokens.decay = cumulate(Fn::Add, maximum(decay, kStrongestDecay), -2);
+    tokens.decay = scan(Fn::Add, maximum(decay, kStrongestDecay), -2);
   } else {
     tokens.decay = full(node.graph(), tokens.key.dtype(), slice(tokens.key, -1, 0, 1).shape(), 0);
   }

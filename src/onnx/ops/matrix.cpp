@@ -1,7 +1,7 @@
 // Matrix products and determinants.
 #include "onnx/ops/arguments.h"
 #include "onnx/ops/arrays.h"
-#include "onnx/ops/standard.h"
+#include "onnx/ops/families.h"
 
 namespace subito::onnx {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/checked.h"
+#include "onnx/ops/families.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/standard.h"
 
 namespace subito::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include "onnx/ops/pooling.h"
 
 #include "onnx/ops/arrays.h"
-#include "onnx/ops/neural.h"
+#include "onnx/ops/families.h"
 #include "onnx/ops/window.h"
 
 namespace subito::onnx {

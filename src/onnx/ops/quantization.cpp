@@ -2,7 +2,7 @@
 
 #include "onnx/ops/arguments.h"
 #include "onnx/ops/arrays.h"
-#include "onnx/ops/standard.h"
+#include "onnx/ops/families.h"
 
 namespace subito::onnx {
 namespace {
@@ -66,8 +66,8 @@ Results dequantize_linear(NodeImporter& node) {
 }
 
 Results dynamic_quantize_linear(NodeImporter& node) {
-  const auto [codes, scale, zero_point] = quantize_dynamically(node.input(0));
-  return {codes, scale, zero_point};
+  const auto [quantized, scale, zero_point] = quantize_dynamically(node.input(0));
+  return {quantized, scale, zero_point};
 }
 
 Results matmul_integer(NodeImporter& node) {
@@ -112,13 +112,13 @@ Value spread_parameter(Value parameter, Value x, int64_t axis, int64_t block_siz
   return append_axes(checked, x.rank() - ir::normalize_axis(axis, x.rank()));
 }
 
-Value subtract_zero_point(Value codes, std::optional<Value> zero_point) {
-  const DType wide = is_float(codes.dtype()) ? DType::Float32 : DType::Int32;
-  return zero_point ? cast(codes, wide) - cast(*zero_point, wide) : cast(codes, wide);
+Value subtract_zero_point(Value quantized, std::optional<Value> zero_point) {
+  const DType wide = is_float(quantized.dtype()) ? DType::Float32 : DType::Int32;
+  return zero_point ? cast(quantized, wide) - cast(*zero_point, wide) : cast(quantized, wide);
 }
 
-Value dequantize(Value codes, Value scale, std::optional<Value> zero_point) {
-  return to_float32(subtract_zero_point(codes, zero_point)) * to_float32(scale);
+Value dequantize(Value quantized, Value scale, std::optional<Value> zero_point) {
+  return to_float32(subtract_zero_point(quantized, zero_point)) * to_float32(scale);
 }
 
 Value encode_steps(Value steps, std::optional<Value> zero_point, DType dtype, bool saturate) {
@@ -131,14 +131,14 @@ Value encode_steps(Value steps, std::optional<Value> zero_point, DType dtype, bo
     fail(ErrorCode::InvalidModel, "cannot quantize to {}", to_string(dtype));
   }
   // Float32 cannot hold the bounds of a 32-bit integer.
-  Value codes = width == 32 ? cast(steps, DType::Float64) : widen(steps);
-  if (is_integer(dtype)) codes = round(codes);
-  if (zero_point) codes = codes + cast(*zero_point, codes.dtype());
+  Value quantized = width == 32 ? cast(steps, DType::Float64) : widen(steps);
+  if (is_integer(dtype)) quantized = round(quantized);
+  if (zero_point) quantized = quantized + cast(*zero_point, quantized.dtype());
   if (is_float(dtype)) {
-    return cast(codes, dtype, saturate ? ir::Cast::Mode::Saturate : ir::Cast::Mode::Convert);
+    return cast(quantized, dtype, saturate ? ir::Cast::Mode::Saturate : ir::Cast::Mode::Convert);
   }
   const int64_t lowest = is_signed(dtype) ? -(int64_t{1} << (width - 1)) : 0;
-  return cast(clamp(codes, lowest, lowest + (int64_t{1} << width) - 1), dtype);
+  return cast(clamp(quantized, lowest, lowest + (int64_t{1} << width) - 1), dtype);
 }
 
 Value quantize(Value x, Value scale, std::optional<Value> zero_point, DType dtype) {
@@ -163,7 +163,7 @@ Value integer_matmul(Value a, std::optional<Value> a_zero_point, Value b,
   };
   Value left = centered(a, a_zero_point, -2);
   Value right = centered(b, b_zero_point, -1);
-  // Float8 codes, which QLinearMatMul takes, are multiplied in float32.
+  // Float8 quantised values, which QLinearMatMul takes, are multiplied in float32.
   if (left.dtype() != right.dtype()) {
     left = to_float32(left);
     right = to_float32(right);

@@ -14,25 +14,26 @@ namespace subito::onnx {
 /// `axis`.
 Value spread_parameter(Value parameter, Value x, int64_t axis, int64_t block_size = 0);
 
-/// `codes - zero_point`, exactly: in int32 for integers, else in float32.
-Value subtract_zero_point(Value codes, std::optional<Value> zero_point);
+/// `quantized - zero_point`, exactly: in int32 for integers, else in float32.
+Value subtract_zero_point(Value quantized, std::optional<Value> zero_point);
 
 /// The real numbers, in float32.
-Value dequantize(Value codes, Value scale, std::optional<Value> zero_point);
+Value dequantize(Value quantized, Value scale, std::optional<Value> zero_point);
 
-/// The codes of `steps`, which is real numbers over their scale: rounded to even, moved by the zero
-/// point and clamped. Only a float8 type can do without `saturate`.
+/// The quantised values of `steps`, which is real numbers over their scale: rounded to even, moved
+/// by the zero point and clamped. Only a float8 type can do without `saturate`.
 Value encode_steps(Value steps, std::optional<Value> zero_point, DType dtype, bool saturate = true);
 
-/// The codes of x, dividing in float32.
+/// The quantised values of x, dividing in float32.
 Value quantize(Value x, Value scale, std::optional<Value> zero_point, DType dtype);
 
 struct Quantized {
-  Value codes;
+  Value quantized;
   Value scale;
   Value zero_point;
 };
-/// DynamicQuantizeLinear: uint8 codes over x's own range, with a scalar scale and zero point.
+/// DynamicQuantizeLinear: uint8 quantised values over x's own range, with a scalar scale and zero
+/// point.
 Quantized quantize_dynamically(Value x);
 
 /// MatMulInteger, in int32. A vector of zero points has one for each row of a, or column of b.

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "onnx/ops/families.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/neural.h"
 
 namespace subito::onnx {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "onnx/ops/arguments.h"
 #include "onnx/ops/arrays.h"
-#include "onnx/ops/standard.h"
+#include "onnx/ops/families.h"
 
 namespace subito::onnx {
 namespace {
@@ -77,7 +77,7 @@ Results running(NodeImporter& node) {
   const bool reverse = node.flag("reverse");
   if (reverse) x = flip(x, axis);
   if (node.flag("exclusive")) x = delayed(x, axis, F == Fn::Add ? 0 : 1);
-  x = cumulate(F, x, axis);
+  x = scan(F, x, axis);
   return reverse ? flip(x, axis) : x;
 }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "onnx/ops/families.h"
 #include "onnx/ops/interpolation.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/neural.h"
 
 namespace subito::onnx {
 namespace {

@@ -2,7 +2,7 @@
 // packed at the front of a vector of the largest possible size, and only their count is read back.
 #include "onnx/ops/arguments.h"
 #include "onnx/ops/arrays.h"
-#include "onnx/ops/standard.h"
+#include "onnx/ops/families.h"
 
 namespace subito::onnx {
 namespace {
@@ -22,7 +22,7 @@ Value place(Value values, Value places, const Dim& fill, std::optional<Fn> combi
 }
 
 Value true_positions(NodeImporter& node, Value mask) {
-  const Value places = select(mask, cumulate(Fn::Add, cast(mask, DType::Int64), 0) - 1, -1);
+  const Value places = select(mask, scan(Fn::Add, cast(mask, DType::Int64), 0) - 1, -1);
   const Value packed = place(iota(node.graph(), mask.shape(), 0), places, 0);
   const auto [count, kept] = node.read_back(count_true(mask), {packed});
   return slice(kept[0], 0, 0, count);
@@ -65,7 +65,7 @@ Value dense_ranks(Value x) {
   const Value previous = take_along(sorted, relu(iota(x.graph(), x.shape(), 1) - 1), 1, kSkip);
   Value rises = ~equal(sorted, previous);
   if (is_float(x.dtype())) rises = rises & ~is_nan(previous);
-  return place(cumulate(Fn::Add, cast(rises, DType::Int64), 1), order, 0);
+  return place(scan(Fn::Add, cast(rises, DType::Int64), 1), order, 0);
 }
 
 /// The dense ranks of a matrix's columns in lexicographic order. Each round ranks pairs of rows.

@@ -2,8 +2,8 @@
 // [..., samples, parts], with one part if it is real and two if it is complex.
 #include <numbers>
 
+#include "onnx/ops/families.h"
 #include "onnx/ops/layers.h"
-#include "onnx/ops/neural.h"
 
 namespace subito::onnx {
 namespace {

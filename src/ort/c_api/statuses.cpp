@@ -1,6 +1,6 @@
 #include "ort/c_api/objects.h"
 #include "ort/c_api/table.h"
-#include "tools/printable.h"
+#include "report/printable.h"
 
 struct OrtStatus {
   OrtErrorCode code;
@@ -42,7 +42,7 @@ OrtStatus* make_status(OrtErrorCode code, const char* message) {
 
 OrtStatus* status_for(const Error& error) {
   try {
-    return new OrtStatus{ort_code(error.code()), tools::message_of(error)};
+    return new OrtStatus{ort_code(error.code()), report::message_of(error)};
   } catch (const std::bad_alloc&) {
     return out_of_memory();
   }

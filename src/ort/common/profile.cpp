@@ -62,10 +62,10 @@ std::vector<Value> Profiler::run(const Session& session, const Inputs& inputs,
 std::string Profiler::end() {
   std::unique_lock lock(mutex_);
   std::string path = std::exchange(path_, {});
-  const tools::Trace trace = std::exchange(trace_, {});
+  const report::Trace trace = std::exchange(trace_, {});
   room_ = 0;
   lock.unlock();
-  if (!path.empty()) tools::write_trace(trace, path);
+  if (!path.empty()) report::write_trace(trace, path);
   return path;
 }
 

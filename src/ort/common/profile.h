@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "report/json.h"
 #include "subito/session.h"
-#include "tools/json.h"
 
 namespace subito::ort {
 
@@ -34,7 +34,7 @@ class Profiler {
   uint64_t start_time_ns_;
   std::mutex mutex_;
   std::string path_;  ///< Empty once written.
-  tools::Trace trace_;
+  report::Trace trace_;
   size_t room_ = kMaxEvents;
   bool is_loaded_ = false;
 };

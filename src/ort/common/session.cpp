@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "report/names.h"
+#include "report/printable.h"
 #include "subito/device.h"
 #include "subito/error.h"
-#include "tools/names.h"
-#include "tools/printable.h"
 
 namespace subito::ort {
 namespace {
@@ -58,7 +58,7 @@ const ValueInfo& find(const std::map<std::string_view, const ValueInfo*>& infos,
 void log_placements(const Explanation& explanation, const Log& log) {
   std::map<std::string_view, std::vector<const Explanation::Node*>> placed;
   for (const Explanation::Node& node : explanation.nodes) {
-    if (node.op_type != "Constant") placed[tools::provider_of(node.device)].push_back(&node);
+    if (node.op_type != "Constant") placed[report::provider_of(node.device)].push_back(&node);
   }
   log(Severity::Verbose, "Node placements");
   for (const auto& [provider, nodes] : placed) {
@@ -67,7 +67,8 @@ void log_placements(const Explanation& explanation, const Log& log) {
                                        has_all ? "All nodes" : "Node(s)", provider, nodes.size()));
     if (has_all) return;
     for (const Explanation::Node* node : nodes) {
-      log(Severity::Verbose, tools::printable(fmt::format("  {} ({})", node->op_type, node->name)));
+      log(Severity::Verbose,
+          report::printable(fmt::format("  {} ({})", node->op_type, node->name)));
     }
   }
 }

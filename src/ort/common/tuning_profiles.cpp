@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "report/placeholder_inputs.h"
 #include "subito/error.h"
-#include "tools/made_up.h"
 
 namespace subito::ort {
 namespace {
@@ -64,7 +64,7 @@ std::optional<std::string> try_to_tune(const Session& session, const InputShapes
     return fmt::format("trt_profile_opt_shapes names \"{}\", which is no input of the model", name);
   }
   try {
-    session.run(tools::complete_inputs(session, {}, shapes), {.tune = true});
+    session.run(report::complete_inputs(session, {}, shapes), {.tune = true});
     return std::nullopt;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::DeviceFailure) throw;

@@ -9,7 +9,7 @@ using namespace ir;
 namespace {
 
 bool is_dense_anchor(Value value) {
-  return value.as<Sort>() || value.as<Cumulate>() || value.as<Recurrent>() || value.as<Suppress>();
+  return value.as<Sort>() || value.as<Scan>() || value.as<Recurrent>() || value.as<Nms>();
 }
 
 /// Whether each axis of the data is indexed or stays where it is, as in a resize.

@@ -141,7 +141,7 @@ int RegionBuilder::number(double value, int like) {
 
 int RegionBuilder::fold(Fn fn, int x) {
   if (step_.region.reduced == 0) return x;
-  return add({Instruction::Fold{fn}, register_of(x), {x}});
+  return add({Instruction::Reduce{fn}, register_of(x), {x}});
 }
 
 int RegionBuilder::mean(int x) {

@@ -80,7 +80,7 @@ void drop_dead_code(Region& region) {
     if (!live[i]) continue;
     positions[i] = static_cast<int>(code.size());
     renumber(code.emplace_back(std::move(region.code[i])), positions);
-    folds |= std::holds_alternative<Instruction::Fold>(code.back().what);
+    folds |= std::holds_alternative<Instruction::Reduce>(code.back().what);
   }
   region.code = std::move(code);
   for (Store& store : region.stores) renumber(store, positions);

@@ -106,7 +106,7 @@ class Verifier {
     for (int i = 0; i < std::ssize(region.code); ++i) {
       check_instruction(region, i);
       const auto& what = region.code[i].what;
-      folds |= std::holds_alternative<Instruction::Fold>(what);
+      folds |= std::holds_alternative<Instruction::Reduce>(what);
       ensure(is_epilogue || !std::holds_alternative<Instruction::Anchor>(what),
              "only an epilogue reads an anchor");
     }

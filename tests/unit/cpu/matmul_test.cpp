@@ -180,7 +180,7 @@ TEST(MatMul, SixteenThreadsEachGetAFairShareOfTheBlocks) {
                                               {197, 768, 768},
                                               {784, 1152, 128},
                                               {3136, 64, 64}}) {
-      const Blocking cut(product_kernel(DType::Float32), 1, rows, depth, columns, kThreads);
+      const Blocking cut(gemm_kernel(DType::Float32), 1, rows, depth, columns, kThreads);
       const int64_t busiest = ceil_div(cut.row_blocks * cut.column_blocks, kThreads) *
                               std::min(cut.block_rows, rows) * cut.block_columns;
       EXPECT_LE(busiest * kThreads, rows * columns * 6 / 5) << rows << " by " << columns;

@@ -1,4 +1,4 @@
-#include "base/pages.h"
+#include "base/os/pages.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <fstream>
 #include <string>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "subito/error.h"
 
 namespace subito {

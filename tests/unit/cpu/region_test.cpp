@@ -12,7 +12,7 @@ namespace subito::cpu {
 namespace {
 
 using ir::Fn;
-using Fold = ir::Instruction::Fold;
+using Reduce = ir::Instruction::Reduce;
 using Literal = ir::Instruction::Literal;
 using enum DType;
 
@@ -173,9 +173,9 @@ void check_folds(const Sizes& shape, uint32_t reduced, uint32_t repeated, DType 
   add_region(h, {dims(shape),
                  reduced,
                  {{source.in(h.input(dtype, x)), dtype},
-                  {Fold{Fn::Max}, dtype, {0}},
+                  {Reduce{Fn::Max}, dtype, {0}},
                   {Fn::Sub, dtype, {0, 1}},
-                  {Fold{Fn::Add}, dtype, {2}},
+                  {Reduce{Fn::Add}, dtype, {2}},
                   {Fn::Add, dtype, {0, 3}}},
                  {{1, folded.in(h.output(dtype, folded.size()))},
                   {3, folded.in(h.output(dtype, folded.size()))},
@@ -208,7 +208,7 @@ TEST(Region, LongSumsStayAccurate) {
     const ir::Access x{h.input(Float32, Numbers(columns, 0.1)), {0, {0, 1}}};
     add_region(h, {{kTerms, columns},
                    1,
-                   {{x, Float32}, {Fold{Fn::Add}, Float32, {0}}},
+                   {{x, Float32}, {Reduce{Fn::Add}, Float32, {0}}},
                    {{1, {h.output(Float32, columns), x.at}}}});
     for_each_instruction_set([&] { EXPECT_NEAR(h.run()[0].back() / kTerms, 0.1, 5e-7); });
   }

@@ -32,7 +32,7 @@ struct Adapted {
 
 Value wide(Value x) { return cast(x, Int32); }
 
-/// Of codes [s0, 6] and [6, kColumns], less zero points of these shapes.
+/// Of quantised values [s0, 6] and [6, kColumns], less zero points of these shapes.
 Adapted product(DType a, const Shape& a_zero, DType b, const Shape& b_zero) {
   return Adapted([&](Net& net) {
     return matmul(wide(net.input({net.symbol(3), 6}, a)) - wide(net.input(a_zero, a)),
@@ -40,23 +40,23 @@ Adapted product(DType a, const Shape& a_zero, DType b, const Shape& b_zero) {
   });
 }
 
-TEST(ByteProduct, TakesCodesOfEitherSign) {
+TEST(IntegerGemm, TakesCodesOfEitherSign) {
   for (const DType a : {UInt8, Int8}) {
     for (const DType b : {UInt8, Int8}) EXPECT_EQ(product(a, {}, b, {kColumns}).weights, Int8);
   }
 }
 
-TEST(ByteProduct, LeavesWiderCodes) {
+TEST(IntegerGemm, LeavesWiderCodes) {
   EXPECT_EQ(product(Int16, {}, Int8, {}).weights, Int32);
   EXPECT_EQ(product(UInt8, {}, UInt16, {}).weights, Int32);
 }
 
-TEST(ByteProduct, LeavesZeroPointsThatVaryAlongTheDepth) {
+TEST(IntegerGemm, LeavesZeroPointsThatVaryAlongTheDepth) {
   EXPECT_EQ(product(UInt8, {6}, Int8, {}).weights, Int32);
   EXPECT_EQ(product(UInt8, {}, Int8, {6, 1}).weights, Int32);
 }
 
-TEST(ByteProduct, LeavesOtherArithmeticOnCodes) {
+TEST(IntegerGemm, LeavesOtherArithmeticOnCodes) {
   const auto weights = [](const std::function<Value(Value)>& left) {
     return Adapted([&](Net& net) {
              return matmul(left(wide(net.input({3, 6}, UInt8))),
@@ -69,7 +69,7 @@ TEST(ByteProduct, LeavesOtherArithmeticOnCodes) {
   EXPECT_EQ(weights([](Value x) { return x * 1000; }), Int32);
 }
 
-TEST(ByteProduct, SumsTheRowsOnlyForWeightsWithAZeroPoint) {
+TEST(IntegerGemm, SumsTheRowsOnlyForWeightsWithAZeroPoint) {
   const auto folds = [](DType dtype, int zero_point) {
     return Adapted([&](Net& net) {
              return matmul(wide(net.input({3, 6}, UInt8)) - 7,
@@ -83,7 +83,7 @@ TEST(ByteProduct, SumsTheRowsOnlyForWeightsWithAZeroPoint) {
   EXPECT_EQ(folds(UInt8, 127), 1);
 }
 
-/// Of codes less a zero point, with two taps.
+/// Of quantised values less a zero point, with two taps.
 Adapted convolution(int64_t channels, DType dtype, const std::function<Value(Net&)>& zero_point) {
   return Adapted([&](Net& net) {
     return net.graph.add(Conv{.window = {{.taps = 2, .output = 4}}},

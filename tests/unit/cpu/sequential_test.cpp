@@ -1,4 +1,4 @@
-// Sort, Cumulate, Suppress and Recurrent.
+// Sort, Scan, Nms and Recurrent.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -63,22 +63,22 @@ TEST(Sort, AnyCountIsThePrefixOfAStableSort) {
   }
 }
 
-TEST(Cumulate, RunsAlongEachRow) {
+TEST(Scan, RunsAlongEachRow) {
   for (const DType dtype : {Float32, BFloat16, Int64}) {
-    EXPECT_EQ(run_on_rows(ir::Cumulate{ir::Fn::Add}, dtype, {1, 2, 3, 4, -5, 6}, 2, dtype, 3),
+    EXPECT_EQ(run_on_rows(ir::Scan{ir::Fn::Add}, dtype, {1, 2, 3, 4, -5, 6}, 2, dtype, 3),
               (Numbers{1, 3, 6, 4, -1, 5}));
-    EXPECT_EQ(run_on_rows(ir::Cumulate{ir::Fn::Mul}, dtype, {1, 2, 3, 4, -5, 6}, 2, dtype, 3),
+    EXPECT_EQ(run_on_rows(ir::Scan{ir::Fn::Mul}, dtype, {1, 2, 3, 4, -5, 6}, 2, dtype, 3),
               (Numbers{1, 2, 6, 4, -20, -120}));
   }
-  EXPECT_EQ(run_on_rows(ir::Cumulate{}, Float16, Numbers(3000, 1), 1, Float16, 3000).back(), 3000);
+  EXPECT_EQ(run_on_rows(ir::Scan{}, Float16, Numbers(3000, 1), 1, Float16, 3000).back(), 3000);
 }
 
-TEST(Suppress, KeepsTheBestOfEachCluster) {
+TEST(Nms, KeepsTheBestOfEachCluster) {
   const Numbers boxes{0, 0, 2, 2, 0, 0, 2, 2.1, 5, 5, 6, 6, 1, 1, 3, 3, 8, 8, 9, 9};
   const auto kept = [&](const Numbers& eligible, double limit) {
     Harness h;
     return run(
-        h, ir::Suppress{},
+        h, ir::Nms{},
         {h.strided(h.input(Float32, boxes), {1, 5, 4}), h.strided(h.input(Bool, eligible), {1, 5}),
          h.strided(h.constant(Float32, {0.5}), {}), h.strided(h.constant(Int64, {limit}), {})},
         Bool, {1, 5});

@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/cpu_info.h"
+#include "base/os/cpu_info.h"
 
 namespace subito {
 namespace {

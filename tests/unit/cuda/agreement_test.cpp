@@ -1,8 +1,8 @@
-#include "cuda/agreement.h"
+#include "cuda/tune/agreement.h"
 
 #include <gtest/gtest.h>
 
-#include "cuda/compiler.h"
+#include "cuda/jit/nvrtc.h"
 
 namespace subito::cuda {
 namespace {
@@ -24,7 +24,7 @@ TEST(Agreement, SeesOneWrongElement) {
 }
 
 TEST(Agreement, CompilesForEachKindOfElement) {
-  const Compiler compiler(80, 13000);
+  const Nvrtc compiler(80, 13000);
   for (const DType dtype : {DType::Float16, DType::Float64, DType::Int64, DType::Bool}) {
     EXPECT_FALSE(compiler.compile(comparison_source(dtype)).empty());
   }

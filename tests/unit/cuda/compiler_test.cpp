@@ -1,5 +1,5 @@
 // NVRTC is slow, so each sample meets only some of the architectures.
-#include "cuda/compiler.h"
+#include "cuda/jit/nvrtc.h"
 
 #include <set>
 
@@ -31,7 +31,7 @@ std::vector<Target> targets() {
   for (const Sample& sample : portable_samples()) {
     all.push_back({sample, kArchs[turn++ % kArchs.size()]});
   }
-  for (const Sample& sample : product_samples()) {
+  for (const Sample& sample : gemm_samples()) {
     for (const int arch : {75, kMmaArchs[turn++ % kMmaArchs.size()], 90}) {
       all.push_back({sample, arch});
     }
@@ -66,7 +66,7 @@ TEST_P(Compiles, ToMachineCode) {
       tuned ? tuning_variants(*kernel) : std::set{kernel->choose(plan.schedule.examples).variant};
   ASSERT_FALSE(variants.empty());
   for (const int variant : variants) {
-    const std::string image = Compiler(arch, kDriverVersion).compile(kernel->source(variant));
+    const std::string image = Nvrtc(arch, kDriverVersion).compile(kernel->source(variant));
     EXPECT_THAT(image, testing::AllOf(StartsWith("\177ELF"), HasSubstr(".text.run")));
   }
 }
@@ -74,33 +74,33 @@ TEST_P(Compiles, ToMachineCode) {
 INSTANTIATE_TEST_SUITE_P(, Compiles, testing::ValuesIn(targets()),
                          testing::PrintToStringParamName());
 
-TEST(Compiler, EachCardMultipliesWithItsOwnInstructions) {
+TEST(Nvrtc, EachCardMultipliesWithItsOwnInstructions) {
   const Sample linear = sample_named("linear");
   const std::pair<int, const char*> cases[] = {{80, "mma.sync"}, {90, "wgmma.mma_async"}};
   for (const auto& [arch, instruction] : cases) {
     const KernelPlan plan = linear.plan(arch);
     const Kernel& kernel = *linear.find(plan);
-    const Compiler portable(arch, kDriverVersion, /*portable=*/true);
+    const Nvrtc portable(arch, kDriverVersion, /*portable=*/true);
     EXPECT_THAT(portable.compile(kernel.source(kernel.generic_variants()[0])),
                 HasSubstr(instruction));
   }
 }
 
-TEST(Compiler, ACardNewerThanNvrtcGetsPtx) {
+TEST(Nvrtc, ACardNewerThanNvrtcGetsPtx) {
   const KernelPlan plan = sample_named("lookup").plan(120);
-  EXPECT_THAT(Compiler(990, kDriverVersion).compile(plan.kernels[0]->source(0)),
+  EXPECT_THAT(Nvrtc(990, kDriverVersion).compile(plan.kernels[0]->source(0)),
               HasSubstr(".entry run("));
 }
 
-TEST(Compiler, ItsIdentityTellsImagesApart) {
-  const std::string identity = Compiler(80, kDriverVersion).identity();
-  EXPECT_EQ(identity, Compiler(80, kDriverVersion).identity());
-  EXPECT_NE(identity, Compiler(86, kDriverVersion).identity());
-  EXPECT_NE(identity, Compiler(80, kDriverVersion, /*portable=*/true).identity());
+TEST(Nvrtc, ItsIdentityTellsImagesApart) {
+  const std::string identity = Nvrtc(80, kDriverVersion).identity();
+  EXPECT_EQ(identity, Nvrtc(80, kDriverVersion).identity());
+  EXPECT_NE(identity, Nvrtc(86, kDriverVersion).identity());
+  EXPECT_NE(identity, Nvrtc(80, kDriverVersion, /*portable=*/true).identity());
 }
 
-TEST(Compiler, AFailureCarriesTheLog) {
-  EXPECT_THAT([] { Compiler(80, kDriverVersion).compile("int x = missing;"); },
+TEST(Nvrtc, AFailureCarriesTheLog) {
+  EXPECT_THAT([] { Nvrtc(80, kDriverVersion).compile("int x = missing;"); },
               testing::ThrowsMessage<Error>(HasSubstr("\"missing\" is undefined")));
 }
 

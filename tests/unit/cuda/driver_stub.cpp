@@ -1,10 +1,10 @@
-// Takes the place of cuda/driver.cpp in this program, which the linker then leaves out. Binding a
-// product for Hopper asks the driver only for tensor maps, so those are checked against the limits
-// that cuda.h documents, and no GPU is needed.
+// Takes the place of cuda/driver/driver.cpp in this program, which the linker then leaves out.
+// Binding a product for Hopper asks the driver only for tensor maps, so those are checked against
+// the limits that cuda.h documents, and no GPU is needed.
 #include <gtest/gtest.h>
 
 #include "base/error.h"
-#include "cuda/driver.h"
+#include "cuda/driver/driver.h"
 
 namespace subito::cuda {
 namespace {

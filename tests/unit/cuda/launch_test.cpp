@@ -1,4 +1,4 @@
-// Every choice that a kernel offers, at sizes from nothing to large, against the card's limits.
+// Every choice that a kernel matches, at sizes from nothing to large, against the card's limits.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -37,15 +37,15 @@ void expect_fits(const Launch& launch, int most_threads, const GpuInfo& gpu) {
   EXPECT_LE(launch.shared_bytes, gpu.shared_per_block);
   EXPECT_LE(launch.blocks, INT32_MAX);
   EXPECT_LE((launch.problem.size() + launch.body.size()) * 8, 4096) << "the arguments' bytes";
-  EXPECT_TRUE(!launch.clustered || (gpu.has_wgmma() && launch.splits <= 8));
+  EXPECT_TRUE(!launch.clustered || (gpu.has_wgmma() && launch.split_k <= 8));
 }
 
 void expect_splits_cover_the_product(const Launch& launch) {
   GemmProblem problem;
   std::memcpy(&problem, launch.problem.data(), sizeof problem);
-  EXPECT_GE(problem.k_tiles_per_split * launch.splits, problem.k_tiles);
-  if (launch.splits == 1) return;
-  EXPECT_LT(problem.k_tiles_per_split * (launch.splits - 1), problem.k_tiles) << "an idle split";
+  EXPECT_GE(problem.k_tiles_per_split * launch.split_k, problem.k_tiles);
+  if (launch.split_k == 1) return;
+  EXPECT_LT(problem.k_tiles_per_split * (launch.split_k - 1), problem.k_tiles) << "an idle split";
   if (launch.clustered) return;
   EXPECT_NE(problem.partials, nullptr);
   EXPECT_LE(launch.blocks, kArrivalCounters);
@@ -67,7 +67,7 @@ void check_every_choice(const Kernel& kernel, size_t buffers, const GpuInfo& gpu
       ASSERT_GE(launch.blocks, sizes[0] * sizes[1] > 0 ? 1 : 0);
       if (launch.blocks == 0) continue;
       expect_fits(launch, bounds->second, gpu);
-      if (work.starts_with("product")) expect_splits_cover_the_product(launch);
+      if (work.starts_with("gemm")) expect_splits_cover_the_product(launch);
       if (testing::Test::HasFailure()) return;
     }
   }
@@ -87,7 +87,7 @@ TEST_P(Launches, FitEveryCardAtEverySize) {
 
 const testing::PrintToStringParamName kByName;
 INSTANTIATE_TEST_SUITE_P(Portable, Launches, testing::ValuesIn(portable_samples()), kByName);
-INSTANTIATE_TEST_SUITE_P(Products, Launches, testing::ValuesIn(product_samples()), kByName);
+INSTANTIATE_TEST_SUITE_P(Products, Launches, testing::ValuesIn(gemm_samples()), kByName);
 INSTANTIATE_TEST_SUITE_P(Attention, Launches, testing::ValuesIn(attention_samples()), kByName);
 
 TEST(Choices, OnlyAProductThatLeavesTheCardIdleIsSplit) {
@@ -95,7 +95,7 @@ TEST(Choices, OnlyAProductThatLeavesTheCardIdleIsSplit) {
   for (const int arch : kArchs) {
     const KernelPlan plan = linear.plan(arch);
     const Kernel& kernel = *linear.find(plan);
-    const auto is_split = [](const Choice& choice) { return choice.splits > 1; };
+    const auto is_split = [](const Choice& choice) { return choice.split_k > 1; };
     EXPECT_TRUE(std::ranges::any_of(kernel.candidates(Sizes{1, 8}), is_split)) << arch;
     EXPECT_FALSE(std::ranges::any_of(kernel.candidates(Sizes{64, 1024}), is_split)) << arch;
   }
@@ -106,7 +106,7 @@ TEST(Choices, ALargeConvolutionLoadsPatchesWithoutTuning) {
   const KernelPlan plan = conv.plan(90);
   const Kernel& kernel = *conv.find(plan);
   EXPECT_LE(kernel.generic_variants().size(), 4);
-  EXPECT_THAT(kernel.describe(kernel.choose(Sizes{4, 256})), testing::HasSubstr("patches"));
+  EXPECT_THAT(kernel.describe(kernel.choose(Sizes{4, 256})), testing::HasSubstr("halo"));
   EXPECT_THAT(kernel.describe(kernel.choose(Sizes{1, 8})), testing::HasSubstr("split"));
 }
 
@@ -141,7 +141,7 @@ void for_each_division(int64_t largest, const std::function<void(int64_t, int64_
   }
 }
 
-// These two multiply as `peel` in device/common.cuh does.
+// These two multiply as `peel` in kernels/common.cuh does.
 TEST(Divisor, AgreesWithDivision) {
   for_each_division(INT64_MAX, [](int64_t n, int64_t value) {
     const Divisor by = divisor(value);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "cuda/stems.h"
+#include "cuda/passes/fold_conv_taps.h"
 
 namespace subito::cuda {
 namespace {
@@ -63,7 +63,7 @@ KernelPlan Sample::plan(int arch) const {
   net.graph.add_output(build(net, batch, net.symbol(20)));
   const PlanOptions options{typical_gpu(arch)};
   const passes::Settings settings{.has_attention = std::bind_front(has_attention_kernel, options),
-                                  .adapt = fold_taps_into_channels};
+                                  .adapt = fold_conv_taps};
   return plan_kernels(passes::compile(net.graph, settings), options);
 }
 
@@ -123,60 +123,60 @@ std::vector<Sample> portable_samples() {
        [](Net& net, const Dim& n, const Dim& length) {
          return sorted_positions(net.input({n, length}), 1, min(length, 5), true);
        }},
-      {"cumulate", "serial",
+      {"scan", "serial",
        [](Net& net, const Dim& n, const Dim& length) {
-         return cumulate(Fn::Add, net.input({n, length}, DType::Int64), 1);
+         return scan(Fn::Add, net.input({n, length}, DType::Int64), 1);
        }},
       {"recurrent", "serial",
        [](Net& net, const Dim& n, const Dim& length) { return recur(net, n, length, 24); }},
       {"wide_recurrent", "recurrent",
        [](Net& net, const Dim& n, const Dim& length) { return recur(net, n, length, 200); }},
-      {"suppress", "serial",
+      {"nms", "serial",
        [](Net& net, const Dim& n, const Dim& length) {
-         return net.graph.add(Suppress{},
-                              {net.input({n, length, 4}), net.input({n, length}, DType::Bool),
-                               net.input({}), net.input({}, DType::Int64)});
+         return net.graph.add(
+             Nms{}, {net.input({n, length, 4}), net.input({n, length}, DType::Bool), net.input({}),
+                     net.input({}, DType::Int64)});
        }},
-      {"integer_matmul", "product", [](Net& net, const Dim& n, const Dim& length) {
+      {"integer_matmul", "gemm", [](Net& net, const Dim& n, const Dim& length) {
          return net.linear(net.input({n, length, 40}, DType::Int64), 24);
        }}};
 }
 
-std::vector<Sample> product_samples() {
-  return {{"linear", "product",
+std::vector<Sample> gemm_samples() {
+  return {{"linear", "gemm",
            [](Net& net, const Dim& n, const Dim& length) {
              return pointwise(Fn::Gelu, {net.linear(net.input({n, length, 1024}, kHalf), 192)});
            }},
-          {"conv", "product",
+          {"conv", "gemm",
            [](Net& net, const Dim& n, const Dim& length) {
              const Value x = net.input({n, 64, length, length}, kHalf);
              return convolve(net, x, {window(x, 3, 2)}, 128);
            }},
-          {"dilated_conv", "product",
+          {"dilated_conv", "gemm",
            [](Net& net, const Dim& n, const Dim& length) {
              const Value x = net.input({n, 32, length}, kHalf);
              return convolve(net, x, {window(x, 11, 1, 5)}, 3);
            }},
-          {"deep_conv", "product",
+          {"deep_conv", "gemm",
            [](Net& net, const Dim& n, const Dim& length) {
              const Value x = net.input({n, 256, length, length});
              return convolve(net, x, {window(x, 3, 1)}, 128);
            }},
-          {"conv_transpose", "product",
+          {"conv_transpose", "gemm",
            [](Net& net, const Dim& n, const Dim& length) {
              return upsample(net, net.input({n, 64, length}));
            }},
-          {"batched_matmul", "product",
+          {"batched_matmul", "gemm",
            [](Net& net, const Dim& n, const Dim& length) {
              return matmul(net.input({n, 3, length, length}, DType::BFloat16),
                            net.input({n, 3, length, 50}, DType::BFloat16));
            }},
-          {"stem", "product",
+          {"stem", "gemm",
            [](Net& net, const Dim& n, const Dim& length) {
              const Value x = net.input({n, 3, length, length});
              return convolve(net, x, {window(x, 7, 2)}, 64);
            }},
-          {"grouped_volume", "product", [](Net& net, const Dim& n, const Dim& length) {
+          {"grouped_volume", "gemm", [](Net& net, const Dim& n, const Dim& length) {
              const Value x = net.input({n, 24, 4, length, 6}, kHalf);
              return convolve(net, x, {window(x, 3, 1, 2)}, 36, 2);
            }}};
@@ -197,7 +197,7 @@ std::vector<Sample> attention_samples() {
 }
 
 Sample sample_named(const std::string& name) {
-  for (const auto& samples : {portable_samples(), product_samples(), attention_samples()}) {
+  for (const auto& samples : {portable_samples(), gemm_samples(), attention_samples()}) {
     const auto found = std::ranges::find(samples, name, &Sample::name);
     if (found != samples.end()) return *found;
   }

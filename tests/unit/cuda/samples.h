@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cuda/kernels/planner.h"
+#include "cuda/codegen/planner.h"
 #include "passes/harness.h"
 
 namespace subito::cuda {
@@ -30,9 +30,9 @@ void PrintTo(const Sample& sample, std::ostream* out);
 
 /// The kernels that are alike on every card.
 std::vector<Sample> portable_samples();
-/// Those that a card runs on its own engine.
-std::vector<Sample> product_samples();
-/// Those that need tensor cores, and are otherwise spelled out.
+/// Those that a card runs on its own unit.
+std::vector<Sample> gemm_samples();
+/// Those that need tensor cores, and are otherwise decomposed.
 std::vector<Sample> attention_samples();
 
 Sample sample_named(const std::string& name);

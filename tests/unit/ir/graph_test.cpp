@@ -69,9 +69,9 @@ TEST_F(GraphTest, ARewriteTellsWhoTookOverTheWorkOfWhatItDropped) {
     if (value.origin()->name == "cancelling") return value.operand(0).operand(0);
     return std::nullopt;
   });
-  ASSERT_EQ(graph.successions().size(), 1);
-  EXPECT_EQ(graph.successions()[0].from->name, "absorbed");
-  EXPECT_EQ(graph.successions()[0].to->name, "root");
+  ASSERT_EQ(graph.provenance_edges().size(), 1);
+  EXPECT_EQ(graph.provenance_edges()[0].from->name, "absorbed");
+  EXPECT_EQ(graph.provenance_edges()[0].to->name, "root");
 }
 
 TEST_F(GraphTest, AChangedDtypeSpreadsToTheValuesThatARuleKeeps) {

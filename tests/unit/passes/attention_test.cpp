@@ -108,15 +108,15 @@ TEST(Attention, OtherTrianglesAreOrdinaryMasks) {
 }
 
 TEST(Attention, NearMissesAreLeftAlone) {
-  const auto expect_spelled_out = [](const std::function<Value(Value)>& weigh) {
+  const auto expect_decomposed = [](const std::function<Value(Value)>& weigh) {
     EXPECT_EQ(check_weights([&](Net&, Value scores) { return weigh(scores); }).count("attention"),
               0);
   };
-  expect_spelled_out([](Value s) { return softmax(s, 2); });
-  expect_spelled_out([](Value s) { return softmax(s, 3, true); });
-  expect_spelled_out([](Value s) { return softmax(tanh(s), 3); });
-  expect_spelled_out([](Value s) { return move_axis(softmax(s, 3), 2, 3); });
-  expect_spelled_out([](Value s) { return softmax(select(columns(s) <= rows(s), s, 2), 3); });
+  expect_decomposed([](Value s) { return softmax(s, 2); });
+  expect_decomposed([](Value s) { return softmax(s, 3, true); });
+  expect_decomposed([](Value s) { return softmax(tanh(s), 3); });
+  expect_decomposed([](Value s) { return move_axis(softmax(s, 3), 2, 3); });
+  expect_decomposed([](Value s) { return softmax(select(columns(s) <= rows(s), s, 2), 3); });
 }
 
 TEST(Attention, SeesThroughFlattenedHeads) {
@@ -142,7 +142,7 @@ TEST(Attention, SharesRepeatedKeyHeads) {
   EXPECT_EQ(compiled.steps(), "attention");
 }
 
-TEST(Attention, IsSpelledOutForABackEndWithoutIt) {
+TEST(Attention, IsDecomposedForABackEndWithoutIt) {
   const auto build = [](Net& net) {
     const Dim length = net.symbol(3);
     const Attention op{.scale = 0.5, .causal_offset = -1, .zero_if_all_masked = true};

@@ -184,8 +184,8 @@ TEST(Schedule, EachOutputHasItsOwnBuffer) {
 
 TEST(Schedule, AnchorsWithoutAnEpilogueGetDenseOperands) {
   const Compiled compiled =
-      check([](Net& net) { return Values{cumulate(Fn::Add, net.input({net.symbol(3), 4}), 0)}; });
-  EXPECT_EQ(compiled.steps(), "map cumulate map");
+      check([](Net& net) { return Values{scan(Fn::Add, net.input({net.symbol(3), 4}), 0)}; });
+  EXPECT_EQ(compiled.steps(), "map scan map");
 }
 
 TEST(Schedule, EmptyValuesLaunchNothing) {

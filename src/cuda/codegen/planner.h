@@ -1,0 +1,94 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cuda/codegen/kernel.h"
+#include "cuda/driver/gpu_info.h"
+
+namespace subito::cuda {
+
+/// A schedule as kernels. It has more steps and buffers than it came with: copies that bring
+/// operands into the layouts that the kernels read, and scratch.
+struct KernelPlan {
+  using Kernels = std::vector<std::unique_ptr<const Kernel>>;
+
+  /// A kernel's step names all that the kernel touches, for planning memory.
+  ir::Schedule schedule;
+  Kernels kernels;  ///< One for each step.
+  /// Steps that run once, at load. Each reads one constant buffer and fills another, which has no
+  /// tensor.
+  std::vector<ir::Step> setup_steps;
+  Kernels setup_kernels;
+};
+
+struct PlanOptions {
+  GpuInfo gpu;
+  bool use_tf32 = true;
+  bool deterministic = false;  ///< Whether scatters apply their updates in order.
+};
+
+KernelPlan plan_kernels(ir::Schedule schedule, const PlanOptions& options);
+
+/// Whether `plan_kernels` takes such an `Attention`.
+bool has_attention_kernel(const PlanOptions& options, DType dtype, int64_t head_size,
+                          int64_t value_size);
+
+/// What the makers of kernels use to get their operands into shape.
+class Planner {
+ public:
+  /// One axis of a copy, which has `size` elements. Element `i` is the source's `at.offset` plus
+  /// `i * stride`, or zero from `present` on.
+  struct CopyAxis {
+    ir::Dim size;
+    ir::Dim stride;
+    std::optional<ir::Dim> present{};
+  };
+
+  Planner(KernelPlan& plan, const PlanOptions& options) : plan_(plan), options_(options) {}
+
+  const PlanOptions& options() const { return options_; }
+  const GpuInfo& gpu() const { return options_.gpu; }
+  const std::vector<ir::Buffer>& buffers() const { return plan_.schedule.buffers; }
+  DType dtype(const ir::Strided& x) const { return buffers()[x.buffer].dtype; }
+  bool is_constant(int buffer) const {
+    return buffers()[buffer].kind == ir::Buffer::Kind::Constant;
+  }
+  Symbols examples() const { return plan_.schedule.examples; }
+
+  int add_scratch(DType dtype, const ir::Dim& elements);
+  /// Leaves room for at least this many elements. Those past the constant's own are never used.
+  void extend_constant(int buffer, int64_t elements);
+  /// A region over `axes` whose last instruction loads from `source`, to be stored by `add_copy`.
+  ir::Region gather(const ir::Strided& source, const std::vector<CopyAxis>& axes) const;
+  /// Stores the region's last instruction densely in a new buffer, at load if it can.
+  int add_copy(ir::Region region);
+
+  /// Whether `inner` has stride 1, and all else keeps rows on 16-byte boundaries and ascending.
+  /// Axes before `first_moving` may also stand still.
+  bool has_aligned_rows(const ir::Strided& x, size_t inner, size_t first_moving) const;
+  /// `x`, or a copy of it, with such rows along its last axis.
+  ir::Strided with_aligned_rows(const ir::Strided& x, size_t first_moving);
+  ir::Strided copy_with_aligned_rows(const ir::Strided& x, size_t first_moving);
+
+  /// Ends the planning of a step, whose operands are now those that `kernel` reads and its scratch.
+  void add(ir::Step step, std::unique_ptr<const Kernel> kernel);
+
+ private:
+  KernelPlan& plan_;
+  const PlanOptions& options_;
+  std::multimap<int, size_t> setups_of_source_;
+};
+
+// One for each kind of step. They may change its operands.
+std::unique_ptr<const Kernel> make_region_kernel(const Planner& planner, const ir::Step& step,
+                                                 bool bake = true);
+std::unique_ptr<const Kernel> make_gemm_kernel(Planner& planner, ir::Step& step);
+std::unique_ptr<const Kernel> make_window_kernel(Planner& planner, ir::Step& step);
+std::unique_ptr<const Kernel> make_attention_kernel(Planner& planner, ir::Step& step);
+std::unique_ptr<const Kernel> make_recurrent_kernel(Planner& planner, ir::Step& step);
+std::unique_ptr<const Kernel> make_serial_kernel(Planner& planner, ir::Step& step);
+
+}  // namespace subito::cuda

@@ -1,0 +1,25 @@
+#include "cuda/driver/gpu_info.h"
+
+#include "base/error.h"
+
+namespace subito::cuda {
+
+GpuInfo typical_gpu(int arch) {
+  const auto card = [&](const char* name, int multiprocessors, int block_kib, int total_kib) {
+    return GpuInfo{name, arch, multiprocessors, block_kib << 10, total_kib << 10};
+  };
+  switch (arch) {
+    case 75: return card("T4", 40, 64, 64);
+    case 80: return card("A100", 108, 163, 164);
+    case 86: return card("RTX 3080", 68, 99, 100);
+    case 89: return card("RTX 4080", 76, 99, 100);
+    case 90: return card("H100", 132, 227, 228);
+    case 100: return card("B200", 148, 227, 228);
+    case 120: return card("RTX 5080", 84, 99, 100);
+    default:
+      fail(ErrorCode::InvalidArgument,
+           "there is no description of sm_{}: choose 75, 80, 86, 89, 90, 100 or 120", arch);
+  }
+}
+
+}  // namespace subito::cuda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+namespace subito::cuda {
+
+/// What the system keeps of a multiprocessor's shared memory for each block.
+inline constexpr int kReservedBytes = 1024;
+
+/// All that choosing kernels and launches may know of a GPU.
+struct GpuInfo {
+  std::string name;
+  int arch = 0;  ///< 89 for compute capability 8.9.
+  int multiprocessors = 0;
+  int shared_per_block = 0;  ///< In bytes.
+  int shared_per_multiprocessor = 0;
+
+  bool has_tensor_cores() const { return arch >= 80; }
+  bool has_wgmma() const { return arch == 90; }
+  bool has_pdl() const { return arch >= 90; }
+};
+
+/// A common card of an architecture, for testing its code paths on another GPU or on none.
+/// Throws for an architecture that it does not know.
+GpuInfo typical_gpu(int arch);
+
+}  // namespace subito::cuda

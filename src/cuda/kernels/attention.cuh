@@ -1,0 +1,148 @@
+// Flash attention on mma.sync. When there are few queries, warps also share out the keys.
+//
+// `Config` is as in attention_rows.cuh.
+#pragma once
+
+#include "cuda/kernels/attention_rows.cuh"
+#include "cuda/kernels/mma.cuh"
+
+namespace subito::cuda {
+
+template <class Config>
+class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 * 16> {
+  using Rows = AttentionBlock::AttentionRows;
+  using Rows::batch_, Rows::first_query_, Rows::head_, Rows::key_head_, Rows::key_warp_;
+  using Rows::keys_, Rows::kQueries, Rows::kThreads, Rows::lane_, Rows::p_, Rows::query_warp_;
+  using Rows::sums_;
+
+ public:
+  using T = typename Config::Element;
+  static constexpr int kKeysPerRound = Config::kKeys * Config::kKeyWarps;
+  static constexpr int kHead = (Config::kHead + 15) / 16 * 16;
+  static constexpr int kValue = (Config::kValue + 15) / 16 * 16;
+  // 16 spare bytes put neighbouring rows in different banks.
+  static constexpr int kHeadPitch = kHead * sizeof(T) + 16;
+  static constexpr int kValuePitch = kValue * sizeof(T) + 16;
+
+  AttentionBlock(const AttentionProblem& p, char* shared) : Rows(p), shared_(shared) {}
+
+  void attend() {
+    copy_rows<kQueries, Config::kHead>(shared_, kHeadPitch, p_.q, head_, first_query_, p_.queries);
+    copy_round(0);
+    for (int round = 0; static_cast<i64>(round) * kKeysPerRound < keys_; ++round) {
+      await_copies<0>();
+      __syncthreads();
+      copy_round(round + 1);
+      const i64 first_key = static_cast<i64>(round) * kKeysPerRound + key_warp_ * Config::kKeys;
+      if (first_key >= keys_ || first_query_ + query_warp_ * 16 >= p_.queries) continue;
+      const auto added = this->fetch_mask(first_key);
+      float scores[Config::kKeys / 8][4] = {};
+      score(scores, key_stage(round) + key_warp_ * Config::kKeys * kHeadPitch);
+      this->weigh(scores, added, first_key);
+      accumulate(scores, value_stage(round) + key_warp_ * Config::kKeys * kValuePitch);
+    }
+    await_copies<0>();
+    __syncthreads();
+  }
+
+ private:
+  char* key_stage(int round) const {
+    return shared_ + kQueries * kHeadPitch + round % 2 * kKeysPerRound * (kHeadPitch + kValuePitch);
+  }
+  char* value_stage(int round) const { return key_stage(round) + kKeysPerRound * kHeadPitch; }
+
+  template <int Count, int Size>
+  void copy_rows(char* to, int pitch, const AttentionProblem::Operand& from, int head, i64 first,
+                 i64 end) const {
+    constexpr int kUnits = (Size + 15) / 16 * sizeof(T);
+    const T* rows = static_cast<const T*>(from.data) + batch_ * from.batch_pitch +
+                    head * from.head_pitch + first * from.row_pitch;
+    const int present = least<i64>(Count, end - first);
+#pragma unroll
+    for (int i = 0; i < (Count * kUnits + kThreads - 1) / kThreads; ++i) {
+      const int row = (i * kThreads + threadIdx.x) / kUnits;
+      const int byte = (i * kThreads + threadIdx.x) % kUnits * 16;
+      if (Count * kUnits % kThreads != 0 && row >= Count) break;
+      const int bytes = row < present ? max(0, least<int>(16, Size * sizeof(T) - byte)) : 0;
+      copy_async(to + row * pitch + byte,
+                 bytes > 0 ? rows + row * from.row_pitch + byte / sizeof(T) : from.data, bytes);
+    }
+  }
+
+  void copy_round(int round) const {
+    const i64 first = static_cast<i64>(round) * kKeysPerRound;
+    if (first < keys_) {
+      copy_rows<kKeysPerRound, Config::kHead>(key_stage(round), kHeadPitch, p_.k, key_head_, first,
+                                              keys_);
+      copy_rows<kKeysPerRound, Config::kValue>(value_stage(round), kValuePitch, p_.v, key_head_,
+                                               first, keys_);
+    }
+    commit_copies();
+  }
+
+  void score(float (&scores)[Config::kKeys / 8][4], const char* keys) const {
+#pragma unroll
+    for (int byte = 0; byte < kHead * sizeof(T); byte += 32) {
+      unsigned q[4];
+      load_fragment<T>(
+          q, shared_ + (query_warp_ * 16 + lane_ % 16) * kHeadPitch + byte + lane_ / 16 * 16);
+#pragma unroll
+      for (int j = 0; j < Config::kKeys / 8; j += 2) {
+        unsigned k[4];
+        load_fragment<T>(k, keys + (j * 8 + lane_ / 16 * 8 + lane_ % 8) * kHeadPitch + byte +
+                                lane_ / 8 % 2 * 16);
+        mma<T>(scores[j], q, k[0], k[1]);
+        mma<T>(scores[j + 1], q, k[2], k[3]);
+      }
+    }
+  }
+
+  void accumulate(const float (&weights)[Config::kKeys / 8][4], const char* values) {
+    if constexpr (kSame<T, float>) {
+      // A lane holds the weights of keys 2t and 2t + 1 where the instruction expects t and t + 4.
+      // Reading the values in the same order makes up for it.
+#pragma unroll
+      for (int i = 0; i < Config::kKeys / 8; ++i) {
+        const unsigned a[4] = {round_to_tf32(weights[i][0]), round_to_tf32(weights[i][2]),
+                               round_to_tf32(weights[i][1]), round_to_tf32(weights[i][3])};
+        const float* row =
+            reinterpret_cast<const float*>(values + (i * 8 + lane_ % 4 * 2) * kValuePitch) +
+            lane_ / 4;
+#pragma unroll
+        for (int j = 0; j < kValue / 8; ++j) {
+          mma<T>(sums_[j], a, round_to_tf32(row[j * 8]),
+                 round_to_tf32(row[j * 8 + kValuePitch / 4]));
+        }
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < Config::kKeys / 8; i += 2) {
+        const unsigned a[4] = {narrow_pair<T>(weights[i][0], weights[i][1]),
+                               narrow_pair<T>(weights[i][2], weights[i][3]),
+                               narrow_pair<T>(weights[i + 1][0], weights[i + 1][1]),
+                               narrow_pair<T>(weights[i + 1][2], weights[i + 1][3])};
+#pragma unroll
+        for (int j = 0; j < kValue / 8; j += 2) {
+          unsigned b[4];
+          load_matrices<true>(b,
+                              values + (i * 8 + lane_ % 16) * kValuePitch + (j + lane_ / 16) * 16);
+          mma<T>(sums_[j], a, b[0], b[1]);
+          mma<T>(sums_[j + 1], a, b[2], b[3]);
+        }
+      }
+    }
+  }
+
+  char* const shared_;
+};
+
+template <class Config, class Epilogue>
+void attention(const AttentionProblem& p, const Epilogue& epilogue) {
+  extern __shared__ __align__(16) char shared[];
+  AttentionBlock<Config> block(p, shared);
+  await_inputs();
+  block.attend();
+  block.write(epilogue, reinterpret_cast<float*>(shared));
+}
+
+}  // namespace subito::cuda

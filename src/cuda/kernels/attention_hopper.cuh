@@ -1,0 +1,153 @@
+// Flash attention on wgmma, for 16-bit types. A warpgroup has 64 queries, and TMA
+// brings keys and values into a ring. Rows are cut into panels of 64 elements.
+//
+// `Config` adds to what attention_rows.cuh needs: kStages, and `wgmma` for both products.
+#pragma once
+
+#include "cuda/kernels/attention_rows.cuh"
+#include "cuda/kernels/hopper.cuh"
+
+namespace subito::cuda {
+
+template <class Config>
+class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) / 64 * 64> {
+  using Rows = HopperAttentionBlock::AttentionRows;
+  using Rows::batch_, Rows::kQueries, Rows::kThreads, Rows::p_, Rows::sums_;
+
+ public:
+  /// The block must then synchronise.
+  HopperAttentionBlock(const MappedAttentionProblem& p, char* shared)
+      : Rows(p.problem), maps_(p), ring_{shared_address(shared)} {
+    ring_.init(Config::kStages, kThreads / 32);
+  }
+
+  void attend() {
+    const int rounds = (max(0LL, this->keys_) + Config::kKeys - 1) / Config::kKeys;
+    const bool feeds = __shfl_sync(~0U, threadIdx.x / 32, 0) == 0;
+    if (feeds && elect_one()) {
+      for (int round = 0; round < min(rounds, Config::kStages); ++round) copy_round(round, round);
+    }
+    RingPosition at;
+    RingPosition previous;
+    auto& sums = reinterpret_cast<float (&)[kValuePanels][32]>(sums_);
+#pragma unroll 1
+    for (int round = 0; round < rounds; ++round, previous = at, at.advance(Config::kStages)) {
+      const i64 first_key = static_cast<i64>(round) * Config::kKeys;
+      const auto refill = [&] {
+        const int next = round - 1 + Config::kStages;
+        if (!feeds || round == 0 || next >= rounds || !elect_one()) return;
+        ring_.used(previous.stage).wait(previous.parity);
+        copy_round(next, previous.stage);
+      };
+      // Other warpgroups may be behind, and get time to finish with the stage.
+      if (kThreads == 128) refill();
+      const auto added = this->fetch_mask(first_key);
+      typename Rows::Scores scores;
+      ring_.filled(at.stage).wait(at.parity);
+      score(scores, at.stage);
+      if (kThreads > 128) refill();
+      this->weigh(scores, added, first_key);
+      accumulate(sums, scores, at.stage);
+      ring_.release(at.stage);
+    }
+    __syncthreads();
+  }
+
+ private:
+  static constexpr int kHeadPanels = (Config::kHead + 63) / 64;
+  static constexpr int kValuePanels = (Config::kValue + 63) / 64;
+  static constexpr int kQueryPanelBytes = kQueries * kStageBytes;
+  static constexpr int kPanelBytes = Config::kKeys * kStageBytes;
+  static constexpr int kRoundBytes = (kHeadPanels + kValuePanels) * kPanelBytes;
+
+  unsigned queries(int panel) const {
+    return ring_.address + kBarrierBytes + panel * kQueryPanelBytes;
+  }
+  unsigned keys(int stage) const { return queries(kHeadPanels) + stage * kRoundBytes; }
+  unsigned values(int stage) const { return keys(stage) + kHeadPanels * kPanelBytes; }
+
+  /// The queries come with the first round.
+  void copy_round(int round, int stage) const {
+    const Barrier done = ring_.filled(stage);
+    const auto copy = [&](unsigned to, int panels, int panel_bytes, const TensorMap& map,
+                          const AttentionProblem::Operand& from, int head, int row) {
+#pragma unroll
+      for (int panel = 0; panel < panels; ++panel) {
+        copy_box(to + panel * panel_bytes, map, done, panel * 64, row,
+                 batch_coordinate(from.head_pitch, head),
+                 batch_coordinate(from.batch_pitch, batch_));
+      }
+    };
+    done.arrive_expecting(kRoundBytes + (round == 0 ? kHeadPanels * kQueryPanelBytes : 0));
+    if (round == 0) {
+      copy(queries(0), kHeadPanels, kQueryPanelBytes, maps_.q, p_.q, this->head_,
+           this->first_query_);
+    }
+    const int first_key = round * Config::kKeys;
+    copy(keys(stage), kHeadPanels, kPanelBytes, maps_.k, p_.k, this->key_head_, first_key);
+    copy(values(stage), kValuePanels, kPanelBytes, maps_.v, p_.v, this->key_head_, first_key);
+  }
+
+  void score(typename Rows::Scores& scores, int stage) const {
+    float flat[1][Config::kKeys / 2];
+    const u64 q = describe_matrix<kStageBytes>(queries(0) + group_ * 64 * kStageBytes);
+    const u64 k = describe_matrix<kStageBytes>(keys(stage));
+    begin_wgmma();
+#pragma unroll
+    for (int step = 0; step < (Config::kHead + 15) / 16; ++step) {
+      Config::wgmma(flat[0], q + step / 4 * kQueryPanelBytes / 16 + step % 4 * 2,
+                    k + step / 4 * kPanelBytes / 16 + step % 4 * 2, step > 0);
+    }
+    commit_wgmma();
+    await_wgmma<0>();
+    pin(flat);
+#pragma unroll
+    for (int i = 0; i < Config::kKeys / 2; ++i) scores[i / 4][i % 4] = flat[0][i];
+  }
+
+  void accumulate(float (&sums)[kValuePanels][32], const typename Rows::Scores& weights,
+                  int stage) const {
+    unsigned narrowed[Config::kKeys / 16][4];
+#pragma unroll
+    for (int i = 0; i < Config::kKeys / 4; ++i) {
+      narrowed[i / 4][i % 4] = narrow_pair<typename Config::Element>(weights[i / 2][i % 2 * 2],
+                                                                     weights[i / 2][i % 2 * 2 + 1]);
+      asm volatile("" : "+r"(narrowed[i / 4][i % 4])::"memory");
+    }
+    const u64 v = describe_matrix<kStageBytes>(values(stage));
+    pin(sums);
+    begin_wgmma();
+#pragma unroll
+    for (int step = 0; step < Config::kKeys / 16; ++step) {
+#pragma unroll
+      for (int panel = 0; panel < kValuePanels; ++panel) {
+        Config::wgmma(sums[panel], narrowed[step],
+                      v + panel * kPanelBytes / 16 + step * kStageBytes);
+      }
+    }
+    commit_wgmma();
+    await_wgmma<0>();
+    pin(sums);
+  }
+
+  const MappedAttentionProblem& maps_;
+  const RingBarriers ring_;
+  const int group_ = warpgroup();
+};
+
+template <class Config, class Epilogue>
+void attention_hopper(const MappedAttentionProblem& p, const Epilogue& epilogue) {
+  extern __shared__ __align__(1024) char shared[];
+  if (threadIdx.x == blockDim.x - 1) {
+    prefetch_map(p.q);
+    prefetch_map(p.k);
+    prefetch_map(p.v);
+  }
+  HopperAttentionBlock<Config> block(p, shared);
+  __syncthreads();
+  await_inputs();
+  block.attend();
+  block.write(epilogue, reinterpret_cast<float*>(shared + kBarrierBytes));
+}
+
+}  // namespace subito::cuda

@@ -1,0 +1,208 @@
+// What the flash attention kernels share. Scores never leave registers, and the softmax is kept as
+// a running maximum and sum. A warp has 16 queries, laid out as tensor cores leave their results.
+//
+// `Config` has Element, Mask, kHasMask, kCausal, kZeroIfAllMasked, kZeroIfNan, kReplaces and its
+// `replaces_up_to()`, kHead and kValue (the sizes), kQueryWarps, kKeyWarps, and kKeys, the keys
+// that a warp takes at a time.
+#pragma once
+
+#include "cuda/kernels/tile.cuh"
+
+namespace subito::cuda {
+
+/// `Width` is the size of a value, as the kernel has padded it.
+template <class Config, int Width>
+class AttentionRows {
+ public:
+  /// The whole block calls this, once nothing else uses the shared memory at `results`.
+  template <class Epilogue>
+  void write(const Epilogue& epilogue, float* results) {
+    // Each key warp leaves its rows unnormalised, with their maximum and sum in the padding.
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float* row = results + (key_warp_ * kQueries + query(half)) * kResultPitch;
+#pragma unroll
+      for (int j = 0; j < Width / 8; ++j) {
+        *reinterpret_cast<float2*>(row + j * 8 + lane_ % 4 * 2) = {sums_[j][half * 2],
+                                                                   sums_[j][half * 2 + 1]};
+      }
+      float total = totals_[half] + exchange(totals_[half], 1);
+      total += exchange(total, 2);
+      if (lane_ % 4 == 0) *reinterpret_cast<float2*>(row + Width) = {peaks_[half], total};
+    }
+    using Writer = TileWriter<kQueries, Config::kValue, kThreads, Epilogue>;
+    const auto locate = [&](int row, int column) {
+      const int count = least(Epilogue::kWidth, Config::kValue - column);
+      return Place{first_row_ + row, column, first_query_ + row < p_.queries ? count : 0};
+    };
+    Writer writer(epilogue, 0, Writer::kVectors);
+    writer.prefetch(locate);
+    __syncthreads();
+    writer.template write<float>(locate, [&](int row, int column, auto& values) {
+      merge(values, results + row * kResultPitch, column);
+    });
+  }
+
+ protected:
+  static constexpr int kThreads = 32 * Config::kQueryWarps * Config::kKeyWarps;
+  static constexpr int kQueries = 16 * Config::kQueryWarps;
+  using Scores = float[Config::kKeys / 8][4];
+  using Mask = typename Config::Mask;
+  struct Added {
+    Pack<Mask, 2> pairs[2][Config::kKeys / 8];
+  };
+
+  explicit AttentionRows(const AttentionProblem& p) : p_(p) {
+    batch_ = blockIdx.x;
+    // The last queries see the most keys, so they start first.
+    first_query_ = static_cast<i64>(p.tiles.value - 1 - peel(batch_, p.tiles)) * kQueries;
+    first_row_ = batch_ * p.queries + first_query_;
+    head_ = peel(batch_, p.heads);
+    key_head_ = head_;
+    peel(key_head_, p.heads_per_key_head);
+    keys_ = Config::kCausal ? least(p.keys, first_query_ + kQueries + p.causal_offset) : p.keys;
+  }
+
+  /// Starts the loads of what the mask adds to this lane's scores.
+  Added fetch_mask(i64 first_key) const {
+    Added added;
+    if constexpr (Config::kHasMask) {
+      const int left = least<i64>(Config::kKeys, p_.keys - first_key);
+      const auto fetch = [&](auto pair) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const Mask* const row = static_cast<const Mask*>(p_.mask.data) +
+                                  batch_ * p_.mask.batch_pitch + head_ * p_.mask.head_pitch +
+                                  row_of(half) * p_.mask.row_pitch + first_key;
+#pragma unroll
+          for (int j = 0; j < Config::kKeys / 8; ++j) added.pairs[half][j] = pair(row, key(j));
+        }
+      };
+      if (p_.mask_is_aligned && left == Config::kKeys) {
+        fetch([&](const Mask* row, int key) { return load<2>(row + key); });
+      } else {
+        // Loads past the end repeat the last, so that no branch lies between them.
+        fetch([&](const Mask* row, int key) {
+          Pack<Mask, 2> pair{};
+          pair.set(0, row[min(key, left - 1)]);
+          pair.set(1, row[min(key + 1, left - 1)]);
+          return pair;
+        });
+      }
+    }
+    return added;
+  }
+
+  /// Turns scores into weights, and scales down what has been summed if the maximum has risen.
+  void weigh(Scores& scores, const Added& added, i64 first_key) {
+    // A positive scale keeps the order, so without a mask it can wait for the exponent.
+    const bool scales_now = Config::kHasMask || !(p_.scale > 0);
+    if (scales_now) {
+      for_each(scores, [&](float& score, int half, int j, int i) {
+        const float term = Config::kHasMask ? added.pairs[half][j][i] : 0;
+        const bool replaces = Config::kReplaces && term <= Config::replaces_up_to();
+        score = replaces ? term : score * p_.scale + term;
+      });
+    }
+    if (first_key + Config::kKeys > end_of_keys(first_query_ + query_warp_ * 16)) {
+      const auto visible = [&](int half) {
+        return static_cast<int>(
+            max(0LL, least<i64>(Config::kKeys, end_of_keys(row_of(half)) - first_key)));
+      };
+      const int ends[2] = {visible(0), visible(1)};
+      for_each(scores, [&](float& score, int half, int j, int i) {
+        if (key(j) + i >= ends[half]) score = lowest();
+      });
+    }
+    exponentiate(scores, scales_now ? 1 : p_.scale);
+  }
+
+  const AttentionProblem& p_;
+  const int lane_ = threadIdx.x % 32;
+  const int query_warp_ = threadIdx.x / 32 % Config::kQueryWarps;
+  const int key_warp_ = threadIdx.x / 32 / Config::kQueryWarps;
+  int batch_;
+  int head_;
+  int key_head_;
+  i64 first_query_;
+  i64 keys_;  ///< Those that any query of the block sees.
+  float sums_[Width / 8][4] = {};
+
+ private:
+  static constexpr int kResultPitch = Width + kTilePadding;
+
+  static float lowest() { return identity<Fn::Max, float>(); }
+  /// What to subtract from scores. While all are minus infinity, that must not be infinite too.
+  static float pivot(float peak) { return peak == lowest() ? 0 : peak; }
+  static float weight(float score, float pivot) { return quick_exp2((score - pivot) * kLog2E); }
+
+  int query(int half) const { return query_warp_ * 16 + half * 8 + lane_ / 4; }
+  i64 row_of(int half) const { return least(first_query_ + query(half), p_.queries - 1); }
+  int key(int j) const { return j * 8 + lane_ % 4 * 2; }
+  i64 end_of_keys(i64 row) const {
+    return Config::kCausal ? least(p_.keys, row + p_.causal_offset + 1) : p_.keys;
+  }
+
+  static void for_each(Scores& scores, auto visit) {
+#pragma unroll
+    for (int j = 0; j < Config::kKeys / 8; ++j) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) visit(scores[j][i], i / 2, j, i % 2);
+    }
+  }
+
+  void exponentiate(Scores& scores, float scale) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float peak = lowest();
+#pragma unroll
+      for (auto& tile : scores) peak = fmaxf(peak, fmaxf(tile[half * 2], tile[half * 2 + 1]));
+      peak = fmaxf(peak, exchange(peak, 1));
+      peak = fmaxf(peaks_[half], scale * fmaxf(peak, exchange(peak, 2)));
+      const float fade = weight(peaks_[half], pivot(peak));
+      peaks_[half] = peak;
+      totals_[half] *= fade;
+#pragma unroll
+      for (int i = half * 2; i < half * 2 + 2; ++i) {
+#pragma unroll
+        for (auto& tile : sums_) tile[i] *= fade;
+#pragma unroll
+        for (auto& tile : scores) {
+          // A mask may hold the lowest float, which must meet the pivot before it is multiplied.
+          tile[i] = Config::kHasMask
+                        ? weight(tile[i], pivot(peak))
+                        : quick_exp2(fmaf(tile[i], scale * kLog2E, -pivot(peak) * kLog2E));
+          totals_[half] += tile[i];
+        }
+      }
+    }
+  }
+
+  template <int Count>
+  static void merge(float (&values)[Count], const float* row, int column) {
+    constexpr int kPart = kQueries * kResultPitch;
+    float peak = lowest();
+#pragma unroll
+    for (int part = 0; part < Config::kKeyWarps; ++part)
+      peak = fmaxf(peak, row[part * kPart + Width]);
+    float total = 0;
+#pragma unroll
+    for (int part = 0; part < Config::kKeyWarps; ++part) {
+      const float share =
+          Config::kKeyWarps == 1 ? 1 : weight(row[part * kPart + Width], pivot(peak));
+      const Pack<float, Count> sums = load<Count>(row + part * kPart + column);
+      total += share * row[part * kPart + Width + 1];
+#pragma unroll
+      for (int i = 0; i < Count; ++i) values[i] = (part == 0 ? 0 : values[i]) + share * sums[i];
+    }
+    const float scale = Config::kZeroIfAllMasked && total == 0 ? 0 : quick<Fn::Div>(1.0F, total);
+#pragma unroll
+    for (float& value : values) value = Config::kZeroIfNan && total != total ? 0 : value * scale;
+  }
+
+  i64 first_row_;
+  float peaks_[2] = {lowest(), lowest()};
+  float totals_[2] = {};
+};
+
+}  // namespace subito::cuda

@@ -1,0 +1,196 @@
+// Hopper's own instructions: transaction barriers, TMA, wgmma and clusters.
+#pragma once
+
+#include "cuda/kernels/tile.cuh"
+
+namespace subito::cuda {
+
+/// An mbarrier, by its address in shared memory.
+struct Barrier {
+  unsigned address;
+
+  void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
+  }
+  void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  void arrive_expecting(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  void wait(int parity) const {
+    unsigned done;
+    do {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, "
+          "0, p; }"
+          : "=r"(done)
+          : "r"(address), "r"(parity)
+          : "memory");
+    } while (done == 0);
+  }
+};
+
+/// A stage of a ring, and the parity of its barriers on this lap.
+struct RingPosition {
+  int stage = 0;
+  int parity = 0;
+
+  static RingPosition after(i64 steps, int stages) {
+    const unsigned step = steps % (2 * stages);
+    return {static_cast<int>(step % stages), step >= stages};
+  }
+  /// Where a producer begins: a new barrier's phase before the first counts as complete.
+  static RingPosition all_used() { return {0, 1}; }
+
+  void advance(int stages) {
+    if (++stage == stages) stage = 0, parity ^= 1;
+  }
+};
+
+/// Makes initialised barriers visible to TMA.
+inline void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// The barriers that say when a stage of a ring has been filled and when it has been used.
+struct RingBarriers {
+  static constexpr int kBytes = 2 * kMostStages * 8;
+  unsigned address;
+
+  /// Every thread calls this. The block must then synchronise.
+  void init(int stages, int using_warps) const {
+    if (threadIdx.x >= stages) return;
+    filled(threadIdx.x).init(1);
+    used(threadIdx.x).init(using_warps);
+    publish_barriers();
+  }
+  Barrier filled(int stage) const { return {address + stage * 8}; }
+  Barrier used(int stage) const { return {address + (kMostStages + stage) * 8}; }
+  /// Says that this warp is done with the stage, unless that is negative.
+  void release(int stage) const {
+    if (stage >= 0 && threadIdx.x % 32 == 0) used(stage).arrive();
+  }
+};
+
+/// True in one lane of the warp. Unlike a test of the lane's number, the compiler knows that.
+inline bool elect_one() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+inline void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// A tensor map has just one element along a batch axis that its operand stands still on.
+inline int batch_coordinate(i64 pitch, int index) { return pitch == 0 ? 0 : index; }
+
+/// Copies the box at (k, row, inner batch, outer batch), with zeros for what lies outside.
+inline void copy_box(unsigned to, const TensorMap& map, Barrier done, int k, int row, int inner,
+                     int outer) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(row), "r"(inner), "r"(outer)
+      : "memory");
+}
+
+/// The same from a map whose rows are split over four axes, of which only the outermost moves.
+inline void copy_row_groups(unsigned to, const TensorMap& map, Barrier done, int k, int group) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %5, %5, %5, %4}], [%2];" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(group), "r"(0)
+      : "memory");
+}
+
+/// Brings a box into the L2 cache.
+inline void prefetch_box(const TensorMap& map, int k, int row, int inner, int outer) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(k), "r"(row), "r"(inner), "r"(outer)
+               : "memory");
+}
+
+/// Copies one tap's channels for a run of windows, the first of them at `at` in `image`.
+template <int Spatial>
+void copy_windows(unsigned to, const TensorMap& map, Barrier done, int channel, const int (&at)[3],
+                  int image, const int (&tap)[3]) {
+  const auto offset = [&](int axis) { return static_cast<unsigned short>(tap[axis]); };
+  if constexpr (Spatial == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(channel), "r"(at[0]), "r"(image), "h"(offset(0))
+        : "memory");
+  } else if constexpr (Spatial == 2) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(channel), "r"(at[1]), "r"(at[0]), "r"(image),
+        "h"(offset(1)), "h"(offset(0))
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(&map), "r"(done.address), "r"(channel), "r"(at[2]), "r"(at[1]), "r"(at[0]), "r"(image),
+        "h"(offset(2)), "h"(offset(1)), "h"(offset(0))
+        : "memory");
+  }
+}
+
+/// Tells wgmma of a matrix in shared memory whose rows are `RowBytes` long and swizzled at that
+/// width. They come in groups of eight. The swizzle depends on the address alone, so a group may
+/// start at any row that TMA wrote.
+template <int RowBytes>
+u64 describe_matrix(unsigned address, unsigned group_pitch = 8 * RowBytes) {
+  constexpr u64 kSwizzle = RowBytes == 128 ? 1 : (RowBytes == 64 ? 2 : 3);
+  return kSwizzle << 62 | static_cast<u64>(group_pitch / 16) << 32 | 1 << 16 |
+         (address & 0x3ffff) / 16;
+}
+
+inline void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending>
+void await_wgmma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/// Keeps the compiler from moving uses of accumulators across the waits above.
+template <int Blocks, int N>
+void pin(float (&sums)[Blocks][N]) {
+#pragma unroll
+  for (auto& block : sums) {
+#pragma unroll
+    for (float& sum : block) asm volatile("" : "+f"(sum)::"memory");
+  }
+}
+
+/// This thread's warpgroup, in a form that the compiler knows to be the same across a warp.
+inline int warpgroup() { return __shfl_sync(~0U, threadIdx.x / 128, 0); }
+
+/// A barrier for the first `Threads` threads of the block.
+template <int Threads>
+void sync_first() {
+  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
+/// The two halves of a barrier over the cluster, which orders its shared memory.
+inline void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+inline void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+/// The same place in the shared memory of another block of the cluster.
+template <class T>
+T* in_block(T* pointer, int rank) {
+  T* mapped;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(pointer), "r"(rank));
+  return mapped;
+}
+
+}  // namespace subito::cuda

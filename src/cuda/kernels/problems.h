@@ -1,0 +1,192 @@
+// The arguments of the hand-written kernels. The host fills them in and NVRTC compiles this same
+// file, so the two cannot disagree. Pitches are in elements.
+#pragma once
+
+namespace subito::cuda {
+
+using i64 = long long;
+using u64 = unsigned long long;
+
+/// Divides a number from 0 to 2^63 - 1 by `value` with one multiplication.
+struct Divisor {
+  i64 value;
+  u64 magic;
+  u64 shift;
+};
+
+/// The same for numbers below 2^31.
+struct SmallDivisor {
+  int value;
+  unsigned magic;
+  unsigned shift;
+};
+
+/// A `CUtensorMap`.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+/// The bytes of each row of A and B that one stage of a GEMM holds.
+inline constexpr int kStageBytes = 128;
+inline constexpr int kMostStages = 16;
+inline constexpr int kMostSplitK = 8;
+/// On Hopper, barriers come before the stages, whose swizzle needs this alignment.
+inline constexpr int kBarrierBytes = 1024;
+/// Floats after each row of a staged tile, so that rows start in different banks.
+inline constexpr int kTilePadding = 8;
+
+/// How many neighbouring columns a lane of kernels/persistent.cuh has, for an epilogue of this
+/// width.
+constexpr int lane_columns(int width) { return width < 2 ? 2 : width; }
+
+/// One spatial axis of a convolution, seen as a GEMM whose rows are window positions.
+struct GemmAxis {
+  Divisor positions;
+  SmallDivisor taps;
+  int stride;
+  int dilation;
+  int first;  ///< The input position under the first tap of the first window.
+  int size;
+  i64 pitch;
+  // A transposed convolution's window `q` gives, for each phase, output
+  // `q * phases + phase + first_output`, if that is below `outputs`.
+  SmallDivisor phases;
+  i64 first_output;
+  i64 outputs;
+};
+
+/// In two dimensions, a tile of kernels/gemm_halo.cuh is this many outputs wide.
+inline constexpr int kHaloTileWidth = 8;
+
+/// The input under all the windows of a tile, for one chunk of channels. Pitches are in bytes.
+struct HaloLayout {
+  int width;  ///< Of a box, in pixels.
+  int height;
+  int boxes;  ///< Side by side. Only a one-dimensional halo tile may need several.
+  int box_bytes;
+  int pitch;         ///< From one halo tile to the next.
+  int group_pitch;   ///< From the first tap of an output to that of the eighth after it.
+  int tap_pitch[2];  ///< Down, and across.
+  int b_slots;       ///< Each has the weights of one tap and chunk.
+};
+
+/// C[m, n] = A[m, k] B[n, k] for each of a batch. For a convolution, k runs over taps and then
+/// channels, and the batch over groups.
+struct GemmProblem {
+  TensorMap a_map;
+  TensorMap b_map;
+  const void* a;
+  const void* b;
+  i64 m;
+  i64 n;
+  i64 a_depth;  ///< The elements of k that A holds for one tap.
+  i64 b_depth;  ///< The elements of k that B holds.
+  i64 a_pitch;  ///< Between rows, or for a convolution between images.
+  i64 b_pitch;
+  i64 a_batch_pitch[2];
+  i64 b_batch_pitch[2];
+  i64 rows_per_batch;     ///< How far a step along the batch moves the epilogue's row,
+  i64 columns_per_batch;  ///< and its column.
+  SmallDivisor tiles_n;
+  SmallDivisor tiles_m;
+  SmallDivisor inner_batch;
+  SmallDivisor chunks_per_tap;
+  SmallDivisor columns_per_phase;  ///< Transposed only: `channels`, rounded up to whole vectors.
+  int channels;
+  int taps;
+  int k_tiles;
+  int k_tiles_per_split;
+  int stages;
+  int tiles;
+  int b_stays;         ///< Whether a persistent block keeps all of its B in shared memory.
+  int b_is_constant;   ///< Then B may be read while the kernel before is still running.
+  void* partials;      ///< A tile for each block, where splits do not share a cluster.
+  unsigned* arrivals;  ///< A counter for each tile, zero between launches.
+  GemmAxis axes[3];
+  HaloLayout halo;
+  SmallDivisor tiles_down;  ///< Of one image, where tiles have halo tile.
+  SmallDivisor tiles_across;
+};
+
+/// A pooling or depthwise window, always over three spatial axes.
+struct WindowProblem {
+  struct Axis {
+    Divisor items;  ///< Outputs, or along the last axis, strips of them.
+    i64 outputs;
+    i64 size;
+    i64 pitch;
+    i64 pad_before;
+    i64 pad_after;
+  };
+  const void* x;
+  const void* weights;  ///< [taps, channels rounded up to 8].
+  i64 threads;
+  i64 channels;
+  i64 image_pitch;
+  Divisor vectors;
+  Axis axes[3];
+};
+
+struct AttentionProblem {
+  struct Operand {
+    const void* data;
+    i64 batch_pitch;
+    i64 head_pitch;
+    i64 row_pitch;
+  };
+  Operand q;
+  Operand k;
+  Operand v;
+  Operand mask;
+  i64 queries;
+  i64 keys;
+  i64 causal_offset;
+  SmallDivisor tiles;
+  SmallDivisor heads;
+  SmallDivisor heads_per_key_head;
+  float scale;
+  int mask_is_aligned;  ///< Whether it can be loaded in pairs of keys.
+};
+
+struct MappedAttentionProblem {
+  TensorMap q;
+  TensorMap k;
+  TensorMap v;
+  AttentionProblem problem;
+};
+
+/// The operands are those of `ir::Recurrent`.
+struct RecurrentProblem {
+  const float* gates;
+  const float* weights;
+  const float* extra;
+  const float* initial;
+  const int* lengths;
+  float* result;
+  u64* mailboxes;
+  unsigned* arrivals;  ///< Two counters for each consumer, zero between launches.
+  i64 steps;
+  i64 directions;
+  i64 batch;
+};
+
+/// For the kernels in which one block works through one row, group or sequence.
+struct SerialProblem {
+  const void* operands[5];
+  void* result;
+  void* scratch;
+  i64 length;
+  i64 count;  ///< Sort: the positions to keep. Recurrent: the batch.
+};
+
+/// What compare.cuh finds. Sizes and differences are of the floats that are finite on both sides.
+struct Comparison {
+  double squared_size;
+  double squared_difference;
+  double largest_size;
+  double largest_difference;
+  u64 mismatches;  ///< Unequal integers, and floats that are finite on one side only.
+  u64 nans;        ///< On the first side.
+};
+
+}  // namespace subito::cuda

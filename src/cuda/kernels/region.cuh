@@ -1,0 +1,124 @@
+// What generated region code calls for lookups, scatters and folds.
+#pragma once
+
+#include "cuda/kernels/common.cuh"
+
+namespace subito::cuda {
+
+template <class T>
+T* in_global(i64 address) {
+  T* const pointer = reinterpret_cast<T*>(address);
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+template <class T>
+T choose(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+
+/// `*to = F(*to, value)`, atomically. A narrow element is swapped as part of its 32-bit word.
+template <Fn F, class T>
+void combine_atomically(T* to, Register<T> value) {
+  const auto update = [&](auto* word) {
+    const size_t byte = reinterpret_cast<char*>(to) - reinterpret_cast<char*>(word);
+    for (auto seen = *word;;) {
+      auto wanted = seen;
+      T element;
+      memcpy(&element, reinterpret_cast<char*>(&wanted) + byte, sizeof element);
+      element = narrow<T>(apply<F>(widen(element), value));
+      memcpy(reinterpret_cast<char*>(&wanted) + byte, &element, sizeof element);
+      const auto found = atomicCAS(word, seen, wanted);
+      if (found == seen) return;
+      seen = found;
+    }
+  };
+  if constexpr (sizeof(T) == 8) {
+    update(reinterpret_cast<u64*>(to));
+  } else {
+    update(reinterpret_cast<unsigned*>(reinterpret_cast<u64>(to) & ~3ULL));
+  }
+}
+
+/// The offset of a load or store, and whether all its lookups were in range.
+struct Address {
+  i64 offset;
+  bool valid = true;
+
+  Address skipping(i64 index, i64 extent, i64 stride) const {
+    const bool inside = static_cast<u64>(index) < static_cast<u64>(extent);
+    return {offset + (inside ? index : 0) * stride, valid && inside};
+  }
+
+  /// Leaves `message` where the host looks after its next synchronisation.
+  Address failing(i64 index, i64 extent, i64 stride, u64 error_word, u64 message) const {
+    const Address next = skipping(index < 0 ? index + extent : index, extent, stride);
+    // A later failure may only follow from the first.
+    volatile u64* const word = reinterpret_cast<volatile u64*>(error_word);
+    if (valid && !next.valid && *word == 0) *word = message;
+    return next;
+  }
+
+  template <class T>
+  Register<T> read(const T* base) const {
+    return valid ? widen(base[offset]) : Register<T>();
+  }
+  template <class T>
+  void write(T* base, Register<T> value) const {
+    if (valid) base[offset] = narrow<T>(value);
+  }
+  template <Fn F, class T>
+  void combine(T* base, Register<T> value) const {
+    if (valid) combine_atomically<F>(base + offset, value);
+  }
+};
+
+/// Folds over the `lanes` threads along x, a power of two below 32 or a multiple of 32.
+template <Fn F, class T>
+T fold_row(T value, int lanes) {
+#pragma unroll
+  for (int mask = 16; mask > 0; mask /= 2) {
+    if (mask < lanes) value = exact<F>(value, exchange(value, mask));
+  }
+  if (lanes <= 32) return value;
+  __shared__ T partials[32];
+  T* const row = partials + threadIdx.y * (lanes / 32);
+  if (threadIdx.x % 32 == 0) row[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = row[0];
+  for (int warp = 1; warp < lanes / 32; ++warp) value = exact<F>(value, row[warp]);
+  __syncthreads();
+  return value;
+}
+
+/// Folds over the threads along y. The block's width is a power of two up to 32, and the launch
+/// gives 8 bytes of shared memory for each element of each column of each warp.
+template <Fn F, class T, int N>
+void fold_column(T (&values)[N]) {
+  extern __shared__ __align__(16) char shared[];
+  T* const partials = reinterpret_cast<T*>(shared);
+  const int width = blockDim.x;
+  const int thread = threadIdx.y * width + threadIdx.x;
+  const int warps = width * blockDim.y / 32;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    for (int mask = 16; mask >= width; mask /= 2) {
+      values[i] = exact<F>(values[i], exchange(values[i], mask));
+    }
+    if (thread % 32 < width) partials[(thread / 32 * N + i) * width + threadIdx.x] = values[i];
+  }
+  if (warps == 1) return;
+  __syncthreads();
+  for (int at = thread; at < N * width; at += warps * 32) {
+    T total = partials[at];
+    for (int warp = 1; warp < warps; ++warp)
+      total = exact<F>(total, partials[warp * N * width + at]);
+    partials[at] = total;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < N; ++i) values[i] = partials[i * width + threadIdx.x];
+  __syncthreads();
+}
+
+}  // namespace subito::cuda

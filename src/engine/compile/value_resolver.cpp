@@ -1,0 +1,114 @@
+#include "engine/compile/value_resolver.h"
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+namespace subito::engine {
+namespace {
+
+using ir::Dim;
+using Elements = ShapeEvaluator::Elements;
+
+std::vector<Dim> numerators(const Elements& elements) {
+  std::vector<Dim> dims;
+  dims.reserve(elements.size());
+  for (const Number& element : elements) dims.push_back(element.value);
+  return dims;
+}
+
+/// Each comparison on a bound element is a guard, so binding real data would cost a variant for
+/// every request. A flag, a count or a shape is safe.
+bool looks_like_setting(ir::Value input) {
+  const int64_t count = ir::product(input.shape()).constant();
+  return count <= 1 || (input.dtype() != DType::Bool && input.rank() == 1 && count <= 8);
+}
+
+}  // namespace
+
+std::vector<Dim> ValueResolver::dims(ir::Value value, const Asker& asker) {
+  if (is_float(value.dtype())) {
+    fail(ErrorCode::InvalidModel, "an input that gives sizes or axes must hold integers, not {}",
+         to_string(value.dtype()));
+  }
+  if (value.as<ir::Input>() != nullptr && binder_.holds_integers(value)) {
+    ir::Assumptions& assume = value.graph().assumptions();
+    for (const Dim& size : value.shape()) assume.fix(size);
+    if (assume.example(ir::product(value.shape())) <= ShapeEvaluator::kMaxElements) {
+      return binder_.elements(value);
+    }
+  }
+  if (const Elements* elements = guess(value, asker)) return numerators(*elements);
+  const std::vector<int64_t> numbers = to_ints(specialize(value, asker));
+  return {numbers.begin(), numbers.end()};
+}
+
+std::vector<double> ValueResolver::floats(ir::Value value, const Asker& asker) {
+  if (const std::optional<Tensor> tensor = if_constant(value)) return to_doubles(*tensor);
+  const auto is_plain = [](const Number& x) { return x.value.is_constant() && !x.inexact; };
+  const Elements* elements = guess(value, asker);
+  if (elements == nullptr || !std::ranges::all_of(*elements, is_plain)) {
+    return to_doubles(specialize(value, asker));
+  }
+  std::vector<double> numbers;
+  for (const Number& x : *elements) {
+    numbers.push_back(static_cast<double>(x.value.constant()) /
+                      static_cast<double>(x.over.constant()));
+  }
+  return numbers;
+}
+
+std::optional<Tensor> ValueResolver::if_constant(ir::Value value) {
+  if (!constants_.contains(value)) return std::nullopt;
+  return constants_.evaluate(value);
+}
+
+std::optional<std::vector<Dim>> ValueResolver::if_sizes(ir::Value value) {
+  if (is_float(value.dtype())) return std::nullopt;
+  const auto bind = [&](ir::Value input) {
+    return binder_.holds_sizes(input) ? std::optional(binder_.elements(input)) : std::nullopt;
+  };
+  const Elements* elements = sizes_.evaluate(value, bind, /*may_guess=*/false);
+  return elements != nullptr ? std::optional(numerators(*elements)) : std::nullopt;
+}
+
+const Elements* ValueResolver::guess(ir::Value value, const Asker& asker) {
+  const auto bind = [&](ir::Value input) {
+    const bool is_own = std::ranges::find(asker.inputs, std::optional(input)) != asker.inputs.end();
+    const bool wanted = is_own || binder_.holds_sizes(input) || looks_like_setting(input);
+    return wanted && binder_.holds_integers(input) ? std::optional(binder_.elements(input))
+                                                   : std::nullopt;
+  };
+  return sizes_.evaluate(value, bind, /*may_guess=*/true);
+}
+
+bool ValueResolver::should_wait(std::span<const ir::Value> involved, const Asker& asker) {
+  return asker.can_wait && std::ranges::any_of(involved, [&](ir::Value value) {
+           if (value.as<ir::Input>() != nullptr) {
+             return std::ranges::find(asker.inputs, std::optional(value)) == asker.inputs.end();
+           }
+           return value.id() < asker.first_id && !constness_.is_constant(value);
+         });
+}
+
+Tensor ValueResolver::specialize(ir::Value value, const Asker& asker) {
+  if (const std::optional<Tensor> tensor = if_constant(value)) return *tensor;
+  const std::vector<ir::Value> involved = ir::ancestors({&value, 1});
+  if (should_wait(involved, asker)) throw NeedsRun{};
+  // What is left is work without a bound, or an answer for placeholder sizes.
+  if (at_load_) throw NeedsRequest{};
+  ir::Assumptions& assume = value.graph().assumptions();
+  for (const ir::Value step : involved) {
+    for (const Dim& dim : ir::mentioned_dims(step)) assume.fix(dim);
+  }
+  if (value.as<ir::Input>() != nullptr) return binder_.pin(value);
+  ir::Graph graph;
+  graph.assumptions() = assume;
+  std::vector<Tensor> inputs;
+  for (const ir::Value input : ir::extract({&value, 1}, graph))
+    inputs.push_back(binder_.pin(input));
+  return compiler_.evaluate(graph, inputs)[0];
+}
+
+}  // namespace subito::engine

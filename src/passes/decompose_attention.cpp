@@ -1,0 +1,64 @@
+#include <limits>
+
+#include "base/dtype.h"
+#include "passes/passes.h"
+#include "passes/patterns.h"
+
+namespace subito::passes {
+
+using namespace ir;
+
+namespace {
+
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+/// Scores are [B, Hk, H / Hk, S, T], so that a group's heads share their keys without a copy.
+Value decompose(Value value) {
+  Graph& graph = value.graph();
+  const Attention& op = *value.as<Attention>();
+  const Value q = value.operand(0);
+  const Dim& key_heads = value.operand(1).dim(1);
+  const auto shape_for = [&](Value x) {
+    return Shape{q.dim(0), key_heads, exact_div(q.dim(1), key_heads).value(), x.dim(2), x.dim(3)};
+  };
+  const auto grouped = [&](Value x) { return reshaped(x, shape_for(x)); };
+  const auto shared = [&](Value x) { return spread(x, {0, 1, 3, 4}, shape_for(x)); };
+
+  const Value product = graph.add(MatMul{}, {grouped(q), shared(swap_last_axes(value.operand(1)))});
+  Value scores = cast(product, register_type(value.dtype())) * op.scale;
+  if (value.operands().size() > 3) {
+    const Value mask = cast(grouped(value.operand(3)), scores.dtype());
+    scores = scores + mask;
+    if (op.replaces_up_to) scores = select(mask <= *op.replaces_up_to, mask, scores);
+  }
+  if (op.causal_offset) {
+    const Value slack = graph.add(Index{scores.shape(), *op.causal_offset, {0, 0, 0, 1, -1}});
+    scores = select(slack < 0, kMinusInfinity, scores);
+  }
+  Value weights = softmax(scores, -1);
+  if (op.zero_if_nan) {
+    weights = select(is_nan(weights), 0, weights);
+  } else if (op.zero_if_all_masked) {
+    const Value best =
+        spread(squeeze(reduce(Fn::Max, scores, {4}), 4), {0, 1, 2, 3}, scores.shape());
+    weights = select(equal(best, kMinusInfinity), 0, weights);
+  }
+  return reshaped(graph.add(MatMul{}, {cast(weights, value.dtype()), shared(value.operand(2))}),
+                  value.shape());
+}
+
+}  // namespace
+
+void decompose_attention(Graph& graph, const Settings& settings) {
+  if (!settings.has_attention) return;
+  graph.rewrite([&](Value value) -> std::optional<Value> {
+    if (!value.as<Attention>() ||
+        settings.has_attention(value.dtype(), value.operand(0).dim(3).constant(),
+                               value.dim(3).constant())) {
+      return std::nullopt;
+    }
+    return decompose(value);
+  });
+}
+
+}  // namespace subito::passes
