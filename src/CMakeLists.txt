@@ -27,7 +27,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/library.cmake)
 # Everything, with its internals visible: what the tests link.
 add_library(subito_internal STATIC)
 
-subito_module(base)
+subito_module(base subito_xxhash)
 subito_module(ir)
 subito_module(onnx subito_protozero)
 subito_module(passes)

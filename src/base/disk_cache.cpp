@@ -44,15 +44,6 @@ fs::path default_root() {
 
 }  // namespace
 
-std::string fingerprint(std::string_view bytes) {
-  using Wide = __uint128_t;
-  constexpr Wide kPrime = Wide{1} << 88 | 0x13b;
-  Wide hash = Wide{0x6c62272e07bb0142} << 64 | 0x62b821756295c58d;
-  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * kPrime;
-  return fmt::format("{:016x}{:016x}", static_cast<uint64_t>(hash >> 64),
-                     static_cast<uint64_t>(hash));
-}
-
 DiskCache::DiskCache(const fs::path& root, uintmax_t byte_limit)
     : folder_(root.empty() ? default_root() : root), byte_limit_(byte_limit) {
   if (!folder_.empty()) folder_ /= kFolder;

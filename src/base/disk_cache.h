@@ -7,10 +7,9 @@
 #include <string>
 #include <string_view>
 
-namespace subito {
+#include "base/fingerprint.h"
 
-/// 128 bits of FNV-1a, in hexadecimal.
-std::string fingerprint(std::string_view bytes);
+namespace subito {
 
 /// Bytes by key, in a folder of its own that one user's processes share. It never fails: whatever
 /// cannot be read back whole, or could have come from another user, is a miss, and whatever cannot

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "base/os/file.h"
 #include "base/os/pages.h"
+#include "base/snapshot.h"
 #include "cpu/loops.h"
 
 namespace subito::cpu {

@@ -1,5 +1,6 @@
 #include "subito/session.h"
 
+#include "base/snapshot.h"
 #include "engine/host_ops/registry.h"
 #include "onnx/reader/read_model.h"
 #include "onnx/reader/tensor_reader.h"
@@ -43,9 +44,9 @@ Session::Session(const std::filesystem::path& model, const SessionOptions& optio
 Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options,
                             const std::filesystem::path& data_directory) {
   return Session(reporting_out_of_memory([&] {
-    const auto bytes = std::make_shared<const std::string>(
-        reinterpret_cast<const char*>(model.data()), model.size());
-    return std::make_unique<State>(onnx::read_model({*bytes, bytes}, data_directory), options);
+    const SharedBytes bytes =
+        snapshot_of_bytes({reinterpret_cast<const char*>(model.data()), model.size()});
+    return std::make_unique<State>(onnx::read_model(bytes, data_directory), options);
   }));
 }
 

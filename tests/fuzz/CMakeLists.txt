@@ -24,14 +24,15 @@ set_source_files_properties(mutator.cpp tree.cpp PROPERTIES COMPILE_OPTIONS -fno
 # The readers take only the files that they need, so that CI can afford to build them.
 set(src ${PROJECT_SOURCE_DIR}/src)
 add_library(fuzzed_base OBJECT
-  ${src}/base/dtype.cpp ${src}/base/error.cpp ${src}/base/os/file.cpp ${src}/base/os/mutex.cpp ${src}/base/tensor.cpp)
+  ${src}/base/dtype.cpp ${src}/base/error.cpp ${src}/base/tensor.cpp)
 target_include_directories(fuzzed_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${src})
 target_link_libraries(fuzzed_base PUBLIC fmt::fmt)
 
 file(GLOB reader CONFIGURE_DEPENDS ${src}/onnx/*.cpp ${src}/onnx/reader/*.cpp)
 list(FILTER reader EXCLUDE REGEX "/node_importer\\.cpp$")
-subito_fuzzer(model_reader ${reader} ${src}/base/arena.cpp ${src}/base/os/pages.cpp
-  ${src}/ir/origin.cpp)
+subito_fuzzer(model_reader ${reader} ${src}/base/arena.cpp ${src}/base/snapshot.cpp
+  ${src}/base/os/file.cpp ${src}/base/os/mutex.cpp ${src}/base/os/cpu_info.cpp
+  ${src}/base/thread_pool.cpp ${src}/base/os/pages.cpp ${src}/ir/origin.cpp)
 target_link_libraries(model_reader_fuzzer PRIVATE fuzzed_base)
 
 subito_fuzzer(npy_reader ${PROJECT_SOURCE_DIR}/cli/npy.cpp ${src}/session/cast.cpp)

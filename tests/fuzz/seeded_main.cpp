@@ -9,7 +9,7 @@
 #include <set>
 #include <vector>
 
-#include "base/os/file.h"
+#include "base/snapshot.h"
 #include "mutator.h"
 #include "target.h"
 
@@ -23,7 +23,7 @@ int main(int count, char** arguments) {
   std::vector<std::string> seeds;
   for (const fs::path& path :
        std::set<fs::path>(fs::directory_iterator(arguments[1]), fs::directory_iterator())) {
-    seeds.emplace_back(subito::map_file(path).view);
+    seeds.emplace_back(subito::snapshot_of_file(path).view);
   }
   std::mt19937 random;
   const auto any_seed = [&] { return seeds.at(random() % seeds.size()); };

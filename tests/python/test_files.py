@@ -372,3 +372,34 @@ def test_a_long_chain_in_reverse_order(cpu):
     ]
     model = make_model(nodes[::-1], {"v0": floats(2)}, [f"v{count}"])
     assert_runs(cpu.session(model), {"v0": floats(2)}, -floats(2))
+
+
+@pytest.mark.parametrize("width", [64, 2048], ids=["held in memory", "held on disk"])
+@pytest.mark.parametrize("external", [False, True])
+def test_a_session_does_not_depend_on_its_files(backend, tmp_path, width, external):
+    graph = """g (float[1, n] x, int64[1] axis) => (float[] y) {
+        p = MatMul(x, w)
+        y = ReduceSum(p, axis)
+    }"""
+    path, x = tmp_path / "m.onnx", np.ones((1, width), np.float32)
+
+    def save(value):
+        model = parse(graph)
+        w = np.full((width, width), value, np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(w, "w"))
+        if external:
+            (tmp_path / "w.bin").write_bytes(w.tobytes())
+            onnx.external_data_helper.set_external_data(model.graph.initializer[0], "w.bin")
+            model.graph.initializer[0].ClearField("raw_data")
+        path.write_bytes(model.SerializeToString())
+
+    save(1)
+    old = backend.session(path)
+    save(2)
+    new = backend.session(path)
+    for file in tmp_path.iterdir():
+        file.write_bytes(b"")
+    for session, value in [(old, 1), (new, 2)]:
+        # Each axis compiles a variant, which needs the weight again.
+        assert_runs(session, {"x": x, "axis": np.int64([0])}, x * width * value)
+        assert_runs(session, {"x": x, "axis": np.int64([1])}, np.float32([[width * width * value]]))

@@ -1,6 +1,6 @@
 #include "engine/compile/graph_compiler.h"
 
-#include "base/os/file.h"
+#include "base/snapshot.h"
 #include "passes/pipeline.h"
 
 namespace subito::engine {

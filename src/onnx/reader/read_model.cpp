@@ -1,6 +1,7 @@
 #include "onnx/reader/read_model.h"
 
 #include "base/error.h"
+#include "base/snapshot.h"
 #include "onnx/reader/proto.h"
 #include "onnx/reader/tensor_reader.h"
 
@@ -47,7 +48,7 @@ Model read_named(const SharedBytes& bytes, const DataFolders& folders, const std
 }  // namespace
 
 Model read_model(const std::filesystem::path& path) {
-  return read_named(map_file(path), DataFolders::of_file(path), path.string());
+  return read_named(snapshot_of_file(path), DataFolders::of_file(path), path.string());
 }
 
 Model read_model(const SharedBytes& bytes, const std::filesystem::path& data_directory) {

@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
+#include "base/snapshot.h"
 #include "base/text.h"
 #include "onnx/limits.h"
 #include "onnx/reader/message.h"
@@ -325,7 +326,7 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
     if (missing)
       fail(ErrorCode::NoSuchFile, "cannot open {}: {}", (folders_.base / relative).string(),
            missing.message());
-    file = map_file(real);
+    file = snapshot_of_file(real);
   } catch (const Error& error) {
     fail(error.code(), "its data file is missing or unreadable ({}). Keep it beside the model",
          error.what());
@@ -340,7 +341,7 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
 }
 
 subito::Value read_value(const std::filesystem::path& path, const ValueInfo& type) {
-  const SharedBytes file = map_file(path);
+  const SharedBytes file = snapshot_of_file(path);
   TensorReader tensors(nullptr, DataFolders::of_file(path));
   try {
     if (type.is_optional) return parse_optional(file.view, tensors);

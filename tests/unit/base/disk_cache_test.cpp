@@ -42,10 +42,7 @@ class DiskCacheTest : public testing::Test {
   const fs::path root = fs::path(testing::TempDir()) / ("subito_cache_" + std::to_string(getpid()));
 };
 
-TEST(Fingerprint, IsFnv1a) {
-  EXPECT_EQ(fingerprint(""), "6c62272e07bb014262b821756295c58d");
-  EXPECT_EQ(fingerprint("a"), "d228cb696f1a8caf78912b704e4a8964");
-}
+TEST(Fingerprint, IsXxh3) { EXPECT_EQ(fingerprint(""), "99aa06d3014798d86001c324468d497f"); }
 
 TEST_F(DiskCacheTest, KeepsAnyBytesUnderAnyKey) {
   const std::string binary("\0\r\n\xff", 4);

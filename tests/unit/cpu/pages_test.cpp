@@ -7,7 +7,7 @@
 #include <fstream>
 #include <string>
 
-#include "base/os/file.h"
+#include "base/snapshot.h"
 #include "subito/error.h"
 
 namespace subito {
@@ -47,7 +47,7 @@ TEST(Pages, EvictionFreesAMappedFileAndChangesNoByte) {
   const std::string text(16 << 20, 'x');
   const std::string path = testing::TempDir() + "evicted-" + std::to_string(getpid());
   std::ofstream(path) << text;
-  const SharedBytes file = map_file(path);
+  const SharedBytes file = snapshot_of_file(path);
   std::filesystem::remove(path);
   ASSERT_TRUE(file.view == text);
 
