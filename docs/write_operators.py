@@ -39,8 +39,7 @@ CHOICES = """\
 | A linear or cubic Resize of integers | It rounds to even and saturates. |
 | MaxUnpool with `output_shape` | The indices count through that shape. |
 
-Complex tensors are not supported. A Resize or Upsample whose `scales` change between requests is
-compiled again for each new value; `sizes` may change freely.
+Complex tensors are not supported.
 
 ## Where ONNX's text and ONNX Runtime differ
 
@@ -64,11 +63,11 @@ otherwise.
 | Case | Subito |
 |---|---|
 | DynamicQuantizeLSTM | Only the weights are quantised, not the activations. |
-| MatMulNBits | The weights are expanded to the input's type; `accuracy_level` has no effect. |
+| MatMulNBits | Of `accuracy_level`, only 4 has an effect, and only on the CPU. |
 | GroupQueryAttention with `seqlens_k` past `total_sequence_length` | An error, whatever the cache |
 
 These features of `com.microsoft` are refused by name:
-`do_rotary` in Attention, `cache_indirection` in MultiHeadAttention, a quantised or sliding cache in
+`do_rotary` in Attention, a quantised cache, or a sliding one with a bias, in
 GroupQueryAttention, `is_packed_batching` in RotaryEmbedding, and prepacked weights in MatMulNBits.
 """
 

@@ -33,6 +33,16 @@ class Lru {
     return entries_.front().second;
   }
 
+  /// The entry used last, if there is one.
+  const Mapped* newest() const { return entries_.empty() ? nullptr : &entries_.front().second; }
+
+  /// Drops all but the entry used last, and returns how many that was.
+  size_t keep_newest() {
+    const size_t before = entries_.size();
+    for (; entries_.size() > 1; entries_.pop_back()) index_.erase(entries_.back().first);
+    return before - entries_.size();
+  }
+
   void clear() {
     index_.clear();
     entries_.clear();

@@ -8,6 +8,7 @@
 #include <map>
 #include <vector>
 
+#include "base/fingerprint.h"
 #include "base/os/mutex.h"
 #include "base/os/pages.h"
 
@@ -113,9 +114,9 @@ SharedBytes snapshot_of_bytes(std::string_view bytes) {
       nullptr);
 }
 
-std::optional<std::string> place_in_snapshot(const void* data, size_t size) {
+std::string identity_of_bytes(const void* data, size_t size) {
   const SnapshotPtr snapshot = Snapshots::get().around(data, size);
-  if (!snapshot) return std::nullopt;
+  if (!snapshot) return fingerprint({static_cast<const char*>(data), size});
   return fmt::format("snapshot {} at {} for {}", snapshot->number,
                      static_cast<const char*>(data) - snapshot->bytes.view.data(), size);
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 
 #include "base/os/file.h"
@@ -15,8 +14,9 @@ namespace subito {
 SharedBytes snapshot_of_file(const std::filesystem::path& path);
 SharedBytes snapshot_of_bytes(std::string_view bytes);
 
-/// If the bytes lie in a snapshot, a name for that place which no other bytes ever get.
-std::optional<std::string> place_in_snapshot(const void* data, size_t size);
+/// A name that no other bytes ever get: their place in a snapshot, which takes no reading, or else
+/// their fingerprint.
+std::string identity_of_bytes(const void* data, size_t size);
 
 /// Says that some bytes will not be read again soon. If they lie in a mapped copy, their pages stop
 /// counting as the process's memory until they are.

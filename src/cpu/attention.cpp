@@ -130,8 +130,10 @@ class AttentionLaunch final : public Launch {
         head_bytes_(checked_add(k_packing_.bytes(), v_packing_.bytes())),
         scores_stride_(round_up(std::min(keys_, kKeys), plan.kernel.columns)),
         sums_stride_(round_up(width_, plan.kernel.columns)) {
-    if (plan.step.operands.size() > 3)
-      mask_.emplace(plan.step.operands[3], DType::Float32, symbols);
+    const std::vector<ir::Strided>& operands = plan.step.operands;
+    if (plan.attention.has_mask(operands.size()))
+      mask_.emplace(operands[3], DType::Float32, symbols);
+    if (plan.attention.has_lengths) lengths_.emplace(operands.back(), DType::Int32, symbols);
     if (plan.attention.causal_offset)
       causal_offset_ = plan.attention.causal_offset->evaluate(symbols);
     const int64_t queries = q_.shape[2];
@@ -151,8 +153,12 @@ class AttentionLaunch final : public Launch {
                        [&](int64_t head, std::byte*) { pack(workspace, head); });
     const int64_t heads = q_.shape[0] * q_.shape[1];
     const int64_t blocks = ceil_div(q_.shape[2], block_);
+    double keys = 0;
+    for (int64_t batch = 0; batch < q_.shape[0]; ++batch) {
+      keys += static_cast<double>(length(workspace, batch));
+    }
     const double cycles =
-        static_cast<double>(heads * (q_.shape[2] + 2)) * static_cast<double>(head_bytes_) / 48;
+        static_cast<double>(q_.shape[1] * (q_.shape[2] + 2) * (k_.shape[3] + width_)) * keys / 12;
     workspace.for_each(heads * blocks, cycles, [&](int64_t task, std::byte* scratch) {
       attend(workspace, scratch, task / blocks, task % blocks * block_);
     });
@@ -167,8 +173,9 @@ class AttentionLaunch final : public Launch {
 
   void pack(const Workspace& workspace, int64_t head) const {
     std::byte* to = workspace.shared_scratch + head * head_bytes_;
-    k_packing_.pack(transposed_keys(workspace, head), DType::Float32, k_.shape[3], keys_, to);
-    v_packing_.pack(head_of(v_, workspace, head), DType::Float32, keys_, width_,
+    const int64_t keys = length(workspace, head / k_.shape[1]);
+    k_packing_.pack(transposed_keys(workspace, head), DType::Float32, k_.shape[3], keys, to);
+    v_packing_.pack(head_of(v_, workspace, head), DType::Float32, keys, width_,
                     to + k_packing_.bytes());
   }
 
@@ -215,9 +222,19 @@ class AttentionLaunch final : public Launch {
     }
   }
 
-  /// How many keys a query sees.
-  int64_t horizon(int64_t query) const {
-    return causal_offset_ ? std::clamp<int64_t>(query + *causal_offset_ + 1, 0, keys_) : keys_;
+  /// How many keys a row of the batch has.
+  int64_t length(const Workspace& workspace, int64_t batch) const {
+    if (!lengths_) return keys_;
+    return std::clamp<int64_t>(reinterpret_cast<const int32_t*>(lengths_->data(workspace))[batch],
+                               0, keys_);
+  }
+
+  /// How many of them a query sees.
+  int64_t horizon(int64_t query, int64_t length) const {
+    if (!causal_offset_) return length;
+    const int64_t offset =
+        lengths_ ? std::max(length - q_.shape[2], *causal_offset_) : *causal_offset_;
+    return std::clamp<int64_t>(query + offset + 1, 0, length);
   }
 
   /// `head` counts query heads through the batch.
@@ -230,8 +247,8 @@ class AttentionLaunch final : public Launch {
 
     Softmax softmax(part.rows);
     fill_tile(kSize, part.rows, sums_stride_, 0, sums);
-    for (const int64_t visible = horizon(query + part.rows - 1); part.key < visible;
-         part.key += kKeys) {
+    const int64_t visible = horizon(query + part.rows - 1, length(workspace, head / q_.shape[1]));
+    for (; part.key < visible; part.key += kKeys) {
       part.keys = std::min(kKeys, visible - part.key);
       score(workspace, key_head, part, head_of(q_, workspace, head).from(query), scores);
       update(Fn::Mul, part.rows, part.keys, scores, tile_of(&scale, 0, 0));
@@ -259,8 +276,10 @@ class AttentionLaunch final : public Launch {
             {part.rows, part.keys, scores, {mask, tile_of(&*limit, 0, 0), mask, scores}});
       }
     }
+    const int64_t keys = length(workspace, head / q_.shape[1]);
     for (int64_t r = 0; r < part.rows && causal_offset_; ++r) {
-      const int64_t seen = std::clamp<int64_t>(horizon(part.query + r) - part.key, 0, part.keys);
+      const int64_t seen =
+          std::clamp<int64_t>(horizon(part.query + r, keys) - part.key, 0, part.keys);
       std::fill(scores.row<float>(r) + seen, scores.row<float>(r) + part.keys, kMasked);
     }
   }
@@ -270,6 +289,7 @@ class AttentionLaunch final : public Launch {
   Operand k_;
   Operand v_;
   std::optional<Operand> mask_;
+  std::optional<Operand> lengths_;
   std::optional<int64_t> causal_offset_;
   Epilogue epilogue_;
   int64_t keys_;

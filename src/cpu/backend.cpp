@@ -4,20 +4,24 @@
 #include <cstring>
 #include <utility>
 
+#include <mutex>
 #include "base/lru.h"
+#include "base/os/mutex.h"
 #include "base/os/pages.h"
 #include "cpu/compilation.h"
 #include "cpu/passes/rewrites.h"
 #include "cpu/widen.h"
 #include "runtime/memory_plan.h"
+#include "runtime/size_uses.h"
 
 namespace subito::cpu {
 namespace {
 
 /// A program under one set of symbols.
 struct Binding {
+  std::vector<int64_t> symbols;
   MemoryPlan::Layout layout;
-  std::vector<std::unique_ptr<Launch>> launches;  ///< Null for a step with nothing to write.
+  std::vector<std::shared_ptr<const Launch>> launches;  ///< Null for a step with nothing to write.
   int64_t shared_bytes = 0;
   int64_t worker_bytes = 0;
 };
@@ -42,6 +46,7 @@ class CpuProgram final : public Program {
       : schedule_(widened(std::move(schedule))), plan_(schedule_) {
     Compilation compilation(schedule_, pool);
     for (const ir::Step& step : schedule_.steps) kernels_.push_back(compilation.compile(step));
+    compilation.finish();
   }
 
   /// Unlike an address, it is never reused.
@@ -49,11 +54,22 @@ class CpuProgram final : public Program {
   const ir::Schedule& schedule() const override { return schedule_; }
   const MemoryPlan& memory() const override { return plan_; }
 
-  Binding bind(Symbols symbols, int threads) const {
-    Binding binding{plan_.evaluate(symbols), std::vector<std::unique_ptr<Launch>>(kernels_.size())};
+  /// The steps that are the same as in an `earlier` binding keep their launches.
+  Binding bind(Symbols symbols, int threads, const Binding* earlier) const {
+    Binding binding{{symbols.begin(), symbols.end()}, plan_.evaluate(symbols), {}};
+    if (earlier != nullptr) {
+      binding.launches = earlier->launches;
+      for (const size_t step : uses().changed_steps(earlier->symbols, symbols)) {
+        binding.launches[step].reset();
+      }
+    }
+    binding.launches.resize(kernels_.size());
     for (size_t i = 0; i < kernels_.size(); ++i) {
-      if (writes_nothing(schedule_.steps[i], symbols)) continue;
-      const Launch& launch = *(binding.launches[i] = kernels_[i]->bind(symbols, threads));
+      if (!binding.launches[i]) {
+        if (writes_nothing(schedule_.steps[i], symbols)) continue;
+        binding.launches[i] = kernels_[i]->bind(symbols, threads);
+      }
+      const Launch& launch = *binding.launches[i];
       binding.shared_bytes = std::max(binding.shared_bytes, launch.shared_bytes());
       binding.worker_bytes = std::max(binding.worker_bytes, launch.worker_bytes());
     }
@@ -63,10 +79,19 @@ class CpuProgram final : public Program {
  private:
   static inline std::atomic<int64_t> next_id{0};
 
+  /// A program that meets only one shape never needs them.
+  const SizeUses& uses() const {
+    const std::scoped_lock lock(mutex_);
+    if (!uses_) uses_.emplace(schedule_, [](const ir::Dim&) { return true; });
+    return *uses_;
+  }
+
   int64_t id_ = next_id++;
   ir::Schedule schedule_;
   MemoryPlan plan_;
   std::vector<std::unique_ptr<Kernel>> kernels_;
+  mutable Mutex mutex_;
+  mutable std::optional<SizeUses> uses_;
 };
 
 class CpuContext final : public Context {
@@ -93,7 +118,7 @@ class CpuContext final : public Context {
     workspace.buffers = addresses_;
     workspace.stop = stop_;
     for (size_t i = 0; i < binding.launches.size(); ++i) {
-      if (!binding.launches[i]) continue;
+      if (!binding.launches[i] || is_in_place(program.schedule().steps[i])) continue;
       const auto start = intervals_ != nullptr ? Clock::now() : Clock::time_point();
       workspace.check_stop();
       binding.launches[i]->run(workspace);
@@ -131,7 +156,12 @@ class CpuContext final : public Context {
     if (shapes == nullptr) shapes = &bindings_.insert(program.id(), Shapes(kShapes));
     key_.assign(symbols.begin(), symbols.end());
     if (const Binding* known = shapes->find(key_)) return *known;
-    return shapes->insert(key_, program.bind(symbols, pool_.threads()));
+    return shapes->insert(key_, program.bind(symbols, pool_.threads(), shapes->newest()));
+  }
+
+  bool is_in_place(const ir::Step& step) const {
+    return step.copies_input &&
+           addresses_[*step.copies_input] == addresses_[step.region.stores[0].to.buffer];
   }
 
   void free_arena() {
@@ -210,7 +240,8 @@ class CpuBackend final : public Backend {
 
   void adapt(ir::Graph& graph) const override {
     graph.rewrite([](ir::Value value) -> std::optional<ir::Value> {
-      for (const auto rule : {as_integer_gemm, as_float_convolution, with_phases_as_channels}) {
+      for (const auto rule :
+           {as_integer_gemm, as_float_convolution, with_phases_as_channels, with_float32_scales}) {
         if (const std::optional<ir::Value> better = rule(value)) return better;
       }
       return std::nullopt;

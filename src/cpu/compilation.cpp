@@ -4,9 +4,11 @@
 #include <cstring>
 #include <utility>
 
+#include "base/dtype.h"
 #include "base/os/pages.h"
 #include "base/snapshot.h"
 #include "cpu/loops.h"
+#include "runtime/weight_store.h"
 
 namespace subito::cpu {
 namespace {
@@ -15,9 +17,14 @@ namespace {
 constexpr size_t kSmallConstant = 64 << 10;
 
 /// The model's file stays mapped while it has other users, so dropping a tensor is not enough.
-void replace(Tensor& constant, Tensor successor) {
-  if (successor.data() != constant.data()) evict_if_mapped(constant.data(), constant.byte_size());
-  constant = std::move(successor);
+void replace(ir::Buffer& buffer, Tensor successor) {
+  evict_if_mapped(buffer.constant.data(), buffer.constant.byte_size());
+  buffer.constant = std::move(successor);
+  buffer.deferred.reset();
+}
+
+bool is_aligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.data()) % element_size(tensor.dtype()) == 0;
 }
 
 /// Whether a fixed operand repeats its constant so often that a small file could fill the memory.
@@ -32,6 +39,7 @@ bool is_spread(const ir::Strided& operand, const ir::Buffer& buffer) {
 
 auto compiler_of(std::monostate) { return compile_region; }
 auto compiler_of(const ir::MatMul&) { return compile_matmul; }
+auto compiler_of(const ir::QuantizedMatMul&) { return compile_quantized_matmul; }
 auto compiler_of(const ir::Conv&) { return compile_conv; }
 auto compiler_of(const ir::Pool&) { return compile_pool; }
 auto compiler_of(const ir::Attention&) { return compile_attention; }
@@ -60,7 +68,7 @@ bool is_fixed(const ir::Strided& operand, std::span<const ir::Buffer> buffers) {
 }
 
 Tensor aligned(const Tensor& tensor) {
-  if (reinterpret_cast<uintptr_t>(tensor.data()) % element_size(tensor.dtype()) == 0) return tensor;
+  if (is_aligned(tensor)) return tensor;
   Tensor copy(tensor.dtype(), tensor.shape());
   std::memcpy(copy.data(), tensor.data(), tensor.byte_size());
   return copy;
@@ -70,7 +78,8 @@ Compilation::Compilation(ir::Schedule& schedule, ThreadPool& pool)
     : buffers_(schedule.buffers),
       pool_(pool),
       addresses_(buffers_.size()),
-      reads_(buffers_.size()) {
+      reads_(buffers_.size()),
+      is_operand_(buffers_.size()) {
   for (const ir::Step& step : schedule.steps) {
     for (const ir::Strided& operand : step.operands) ++reads_[operand.buffer];
     for (const ir::Instruction& instruction : step.region.code) {
@@ -83,44 +92,48 @@ Compilation::Compilation(ir::Schedule& schedule, ThreadPool& pool)
 }
 
 std::unique_ptr<Kernel> Compilation::compile(const ir::Step& step) {
-  std::vector<int> reads_before;
-  for (const ir::Strided& operand : step.operands) reads_before.push_back(reads_[operand.buffer]);
+  anchor_ = step.anchor.index();
   const auto compiler =
       std::visit([](const auto& anchor) { return compiler_of(anchor); }, step.anchor);
   std::unique_ptr<Kernel> kernel = compiler(step, *this);
-
-  for (size_t i = 0; i < step.operands.size(); ++i) {
-    const int buffer = step.operands[i].buffer;
-    const auto reads_here = std::ranges::count(step.operands, buffer, &ir::Strided::buffer);
-    Tensor& constant = buffers_[buffer].constant;
-    if (reads_[buffer] == 0) {
-      replace(constant, {});
-    } else if (reads_before[i] - reads_[buffer] < reads_here) {
-      // The kernel reads it at run time, where it lies.
-      replace(constant, aligned(constant));
-    }
+  for (const ir::Strided& operand : step.operands) {
+    is_operand_[operand.buffer] = true;
+    if (reads_[operand.buffer] == 0) replace(buffers_[operand.buffer], {});
   }
   return kernel;
 }
 
-Packed Compilation::pack(const ir::Strided& operand, std::vector<int64_t> variety,
+void Compilation::finish() {
+  for (size_t index = 0; index < buffers_.size(); ++index) {
+    ir::Buffer& buffer = buffers_[index];
+    if (!buffer.deferred && (!is_operand_[index] || is_aligned(buffer.constant))) continue;
+    const auto shared = share_weight<Tensor>("cpu " + identity_of(buffer), [&] {
+      return std::make_shared<const Tensor>(aligned(contents_of(buffer)));
+    });
+    replace(buffer, Tensor::wrap(buffer.dtype, shared->shape(), shared->data(), Device::cpu(),
+                                 std::const_pointer_cast<Tensor>(shared)));
+  }
+}
+
+const Tensor& Compilation::contents(int constant) {
+  return buffers_[constant].constant = contents_of(buffers_[constant]);
+}
+
+Packed Compilation::pack(const ir::Strided& operand, const std::vector<int64_t>& variety,
                          const std::function<int64_t()>& bytes,
                          const std::function<void(const Workspace&, std::byte*)>& fill) {
   if (!is_fixed(operand, buffers_) || is_spread(operand, buffers_[operand.buffer])) return nullptr;
   --reads_[operand.buffer];
   const Operand place(operand, dtype_of(operand), {});
-  std::vector<int64_t> key{place.buffer, place.offset, std::ssize(place.shape)};
-  for (const auto* part : {&place.shape, &place.pitches, &std::as_const(variety)}) {
-    key.insert(key.end(), part->begin(), part->end());
-  }
-  Packed& packed = packed_[key];
-  if (packed == nullptr) {
-    addresses_[place.buffer] = static_cast<std::byte*>(buffers_[place.buffer].constant.data());
-    const std::shared_ptr<std::byte> memory = allocate_pages(bytes());
+  const std::string key = fmt::format(
+      "cpu {} packed for {} at {} {} {} as {} in {}", identity_of(buffers_[place.buffer]), anchor_,
+      place.offset, to_string(place.shape), to_string(place.pitches), to_string(variety), bytes());
+  return share_weight<std::byte>(key, [&] {
+    addresses_[place.buffer] = static_cast<std::byte*>(contents(place.buffer).data());
+    std::shared_ptr<std::byte> memory = allocate_pages(bytes());
     fill({.buffers = addresses_, .pool = &pool_}, memory.get());
-    packed = memory;
-  }
-  return packed;
+    return memory;
+  });
 }
 
 }  // namespace subito::cpu

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <functional>
-#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -15,20 +14,24 @@ namespace subito::cpu {
 using Packed = std::shared_ptr<const std::byte>;
 
 /// What the kernels of one schedule share while they are compiled. It sees to the constants: each
-/// is dropped as soon as every step that reads it has packed it.
+/// is dropped as soon as every step that reads it has packed it, and what is made of one goes
+/// through the weight store.
 class Compilation {
  public:
   Compilation(ir::Schedule& schedule, ThreadPool& pool);
 
   std::unique_ptr<Kernel> compile(const ir::Step& step);
+  /// After the last step: gives contents to the constants that are read at run time.
+  void finish();
 
   const std::vector<ir::Buffer>& buffers() const { return buffers_; }
   DType dtype_of(const ir::Strided& operand) const { return buffers_[operand.buffer].dtype; }
+  const Tensor& contents(int constant);
 
   /// Packs an operand of the step being compiled, or gives null if it is not `is_fixed` or is a
   /// large broadcast. `fill` gets a workspace to read the operand in, and `bytes()` of memory to
   /// write. The same operand with the same `variety` is packed only once.
-  Packed pack(const ir::Strided& operand, std::vector<int64_t> variety,
+  Packed pack(const ir::Strided& operand, const std::vector<int64_t>& variety,
               const std::function<int64_t()>& bytes,
               const std::function<void(const Workspace&, std::byte*)>& fill);
 
@@ -38,7 +41,8 @@ class Compilation {
   std::vector<std::byte*> addresses_;
   /// By buffer: the reads that are still to be compiled, or will be made at run time.
   std::vector<int> reads_;
-  std::map<std::vector<int64_t>, Packed> packed_;
+  std::vector<bool> is_operand_;  ///< By buffer. An anchor needs its operands aligned.
+  size_t anchor_ = 0;             ///< The kind of the step being compiled.
 };
 
 /// Whether an operand is a constant whose place and shape depend on no symbol.

@@ -116,6 +116,7 @@ class Compilation;
 
 std::unique_ptr<Kernel> compile_region(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_matmul(const ir::Step& step, Compilation& compilation);
+std::unique_ptr<Kernel> compile_quantized_matmul(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_conv(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_pool(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_attention(const ir::Step& step, Compilation& compilation);

@@ -56,18 +56,21 @@ ir::Strided without_repeats(ir::Strided b) {
   return b;
 }
 
-bool holds_small_bytes(const ir::Buffer& buffer) {
-  if (buffer.kind != ir::Buffer::Kind::Constant) return false;
+bool holds_small_bytes(const Tensor& tensor) {
   uint8_t most = 0;
-  for (const uint8_t byte : std::span(static_cast<const uint8_t*>(buffer.constant.data()),
-                                      buffer.constant.byte_size())) {
+  for (const uint8_t byte :
+       std::span(static_cast<const uint8_t*>(tensor.data()), tensor.byte_size())) {
     most = std::max(most, static_cast<uint8_t>(byte + kSmallByte));
   }
   return most <= 2 * kSmallByte;
 }
 
-const MicroKernel& choose_kernel(const ir::Strided& b, const ir::Buffer& buffer) {
-  if (buffer.dtype == DType::Int8) return byte_kernel(holds_small_bytes(buffer));
+const MicroKernel& choose_kernel(const ir::Strided& b, Compilation& compilation) {
+  const ir::Buffer& buffer = compilation.buffers()[b.buffer];
+  if (buffer.dtype == DType::Int8) {
+    return byte_kernel(buffer.kind == ir::Buffer::Kind::Constant &&
+                       holds_small_bytes(compilation.contents(b.buffer)));
+  }
   return gemm_kernel(register_type(buffer.dtype), b.shape.end()[-2].upper_bound(),
                      b.shape.back().upper_bound());
 }
@@ -120,7 +123,7 @@ class MatMulLaunch final : public Launch {
           b(without_repeats(step.operands[1])),
           a_dtype(compilation.dtype_of(a)),
           b_dtype(compilation.dtype_of(b)),
-          kernel(choose_kernel(b, compilation.buffers()[b.buffer])),
+          kernel(choose_kernel(b, compilation)),
           epilogue(step.region, compilation.buffers()) {
       const auto right = [&] { return RightOperand(kernel, b, b_dtype, {}); };
       packed = compilation.pack(

@@ -14,7 +14,9 @@ class CudaBackend : public Backend {
   CudaBackend(const SessionOptions& options, std::shared_ptr<Counters> counters)
       : options_(options.cuda),
         budget_(Gpu::get(options_.device_index), options_.memory_limit, std::move(counters)),
-        plan_options_{budget_.gpu().info(), options_.use_tf32, options_.deterministic},
+        plan_options_{
+            budget_.gpu().info(), options_.use_tf32, options_.deterministic,
+            options_.kernels == KernelFamily::Cudnn || options_.kernels == KernelFamily::Cublaslt},
         cache_(options.cache_directory),
         modules_(budget_.gpu(), cache_, budget_.counters()),
         tuner_(options_, budget_, modules_, cache_) {}
@@ -34,7 +36,7 @@ class CudaBackend : public Backend {
     KernelPlan plan = plan_kernels(std::move(schedule), plan_options_);
     std::optional<Tuner::Pause> pause;
     if (options_.memory_limit != 0) pause.emplace(tuner_);
-    auto program = std::make_shared<CudaProgram>(std::move(plan), modules_, budget_);
+    auto program = std::make_shared<CudaProgram>(std::move(plan), modules_, weights_);
     if (budget_.counters().runs == 0) tuner_.start_libraries(*program);
     return program;
   }
@@ -48,6 +50,7 @@ class CudaBackend : public Backend {
  private:
   CudaOptions options_;
   Budget budget_;
+  WeightAccount weights_{budget_};
   PlanOptions plan_options_;
   DiskCache cache_;
   ModuleCache modules_;

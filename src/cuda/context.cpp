@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kRememberedShapes = 128;
 /// Fewer launches than this are as quick as a graph.
-constexpr size_t kLeastGraphSteps = 3;
+constexpr int64_t kLeastGraphSteps = 3;
 constexpr int64_t kRunsBeforeTuning = 16;
 
 bool on_host(const Tensor& tensor) { return tensor.device().kind == DeviceKind::Cpu; }
@@ -25,6 +25,15 @@ bool is_usable_in_place(const Tensor& tensor) {
 
 size_t slot_bytes(const Tensor& tensor) {
   return round_up(static_cast<int64_t>(tensor.byte_size()), MemoryPlan::kAlignment);
+}
+
+int64_t bytes_of(const ir::Buffer& buffer, Symbols symbols) {
+  return checked_mul(buffer.elements.evaluate(symbols),
+                     static_cast<int64_t>(element_size(buffer.dtype)));
+}
+
+int64_t count_launches(std::span<const KernelCall> calls) {
+  return std::ssize(calls) - std::ranges::count_if(calls, &KernelCall::is_empty);
 }
 
 std::string describe_step(const Kernel& kernel, const Selection& selection) {
@@ -89,10 +98,37 @@ Tensor CudaContext::allocate(DType dtype, std::vector<int64_t> shape) {
 }
 
 CudaContext::ShapeState& CudaContext::state_for(const CudaProgram& program, Symbols symbols) {
-  ShapeKey key{program.id(), {symbols.begin(), symbols.end()}};
+  ShapeKey key = program.key(symbols);
   if (ShapeState* state = states_.find(key)) return *state;
-  ShapeState state{workspace_.place(program, symbols), 0, tuner_.find(key)};
+  ShapeState state{.placement = workspace_.place(program, symbols),
+                   .symbols = {symbols.begin(), symbols.end()},
+                   .tuning = tuner_.find(key)};
+  for (const int buffer : program.free_sizes().temporaries) {
+    state.room.resize(program.schedule().buffers.size());
+    state.room[buffer] = bytes_of(program.schedule().buffers[buffer], symbols);
+  }
   return states_.insert(std::move(key), std::move(state));
+}
+
+std::vector<size_t> CudaContext::follow_free_sizes(const CudaProgram& program, ShapeState& state,
+                                                   Symbols symbols) {
+  if (std::ranges::equal(state.symbols, symbols)) return {};
+  const FreeSizes& sizes = program.free_sizes();
+  const auto needed = [&](int buffer) {
+    return bytes_of(program.schedule().buffers[buffer], symbols);
+  };
+  const auto outgrows = [&](int buffer) { return needed(buffer) > state.room[buffer]; };
+  if (std::ranges::any_of(sizes.temporaries, outgrows) || isolates_buffers()) {
+    // Every step moves with the layout, so it is made for the sizes that come next too.
+    std::vector<int64_t> room = state.room;
+    for (const int buffer : sizes.temporaries)
+      room[buffer] = checked_add(needed(buffer), needed(buffer) / 2);
+    state.placement = workspace_.place(program, symbols, room);
+    state.room = std::move(room);
+  }
+  std::vector<size_t> changed = sizes.uses.changed_steps(state.symbols, symbols);
+  state.symbols.assign(symbols.begin(), symbols.end());
+  return changed;
 }
 
 void CudaContext::reserve_arena(const CudaProgram& program, const ShapeState& state,
@@ -107,10 +143,9 @@ void CudaContext::reserve_arena(const CudaProgram& program, const ShapeState& st
   }
 }
 
-std::vector<size_t> CudaContext::place_boundaries(const CudaProgram& program, ShapeState& state,
-                                                  std::span<const Tensor> inputs,
-                                                  std::span<const Tensor> outputs) {
-  std::vector<size_t> moved;
+void CudaContext::place_boundaries(const CudaProgram& program, ShapeState& state,
+                                   std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                                   std::vector<size_t>& moved) {
   const bool all_moved = workspace_.follow(program, state.placement);
   size_t end = state.placement.bytes;
   for (const CudaProgram::Boundary& boundary : program.boundaries()) {
@@ -130,7 +165,8 @@ std::vector<size_t> CudaContext::place_boundaries(const CudaProgram& program, Sh
     moved.resize(program.step_count());
     std::iota(moved.begin(), moved.end(), 0);
   }
-  return moved;
+  std::ranges::sort(moved);
+  moved.erase(std::unique(moved.begin(), moved.end()), moved.end());
 }
 
 void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symbols,
@@ -142,9 +178,6 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
   if (held_tensors_.size() > kMostHeldTensors || held_bytes_ > kMostHeldBytes) synchronize();
   const TraceRange range([] { return "Subito"; });
   ShapeState& state = state_for(program, symbols);
-  reserve_arena(program, state, inputs, outputs);
-  if (std::ranges::find(held_programs_, erased) == held_programs_.end())
-    held_programs_.push_back(erased);
   const auto transfer = [&](ir::Buffer::Kind kind) {
     for (const CudaProgram::Boundary& boundary : program.boundaries()) {
       const ir::Buffer& buffer = program.schedule().buffers[boundary.buffer];
@@ -160,10 +193,15 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
 
   const bool captured = is_captured();
   try {
+    std::vector<size_t> moved = follow_free_sizes(program, state, symbols);
+    reserve_arena(program, state, inputs, outputs);
+    if (std::ranges::find(held_programs_, erased) == held_programs_.end()) {
+      held_programs_.push_back(erased);
+    }
     const bool newly_tuned = !state.tuned && state.tuning && state.tuning->ready;
     state.tuned = state.tuned || newly_tuned;
     if (state.calls.empty() || newly_tuned) select(program, state, symbols);
-    const std::vector<size_t> moved = place_boundaries(program, state, inputs, outputs);
+    place_boundaries(program, state, inputs, outputs, moved);
     transfer(ir::Buffer::Kind::Input);
     const Bindings bindings = workspace_.bindings(state.placement, symbols);
     const auto submitting = gate_.submit();
@@ -187,10 +225,10 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
 
   // What follows overlaps the GPU's work.
   ++state.runs;
+  budget_.counters().kernel_launches += state.launches;
   budget_.counters().cudnn_steps += state.cudnn_steps;
   budget_.counters().cublaslt_steps += state.cublaslt_steps;
-  if (options_.use_graphs && !state.graph && state.runs > 1 &&
-      state.calls.size() >= kLeastGraphSteps) {
+  if (options_.use_graphs && !state.graph && state.runs > 1 && state.launches >= kLeastGraphSteps) {
     state.graph.emplace(state.calls, gpu_.info());
     ++budget_.counters().graphs_built;
   }
@@ -233,7 +271,7 @@ void CudaContext::launch_first(const CudaProgram& program, ShapeState& state,
       launch_step(program, state, bindings);
     }
   }
-  budget_.counters().kernel_launches += std::ssize(state.calls);
+  state.launches = count_launches(state.calls);
 }
 
 void CudaContext::launch_step(const CudaProgram& program, ShapeState& state,
@@ -241,7 +279,7 @@ void CudaContext::launch_step(const CudaProgram& program, ShapeState& state,
   const size_t step = state.calls.size();
   const Selection& selection = state.selections[step];
   KernelCall call = program.call(step, selection, bindings);
-  launch_call(program, step, call, step > 0 ? &state.calls.back() : nullptr);
+  launch_call(program, call, state.calls);
   state.calls.push_back(std::move(call));
   if (selection.library)
     ++(selection.library->is_cudnn() ? state.cudnn_steps : state.cublaslt_steps);
@@ -258,25 +296,29 @@ void CudaContext::pin(const std::shared_ptr<const Program>& program, const Shape
 void CudaContext::launch_again(const CudaProgram& program, ShapeState& state,
                                const Bindings& bindings, std::span<const size_t> moved) {
   for (const size_t step : moved) {
-    state.calls[step] = program.call(step, state.selections[step], bindings);
-    if (state.graph) state.graph->update(step, state.calls[step]);
+    KernelCall call = program.call(step, state.selections[step], bindings);
+    if (!call.has_node_like(state.calls[step])) state.graph.reset();
+    if (state.graph) state.graph->update(step, call);
+    state.calls[step] = std::move(call);
   }
+  if (!state.graph) state.launches = count_launches(state.calls);
   if (state.graph && intervals_ == nullptr && !is_captured()) {
     state.graph->replay(stream_);
     ++budget_.counters().graph_replays;
   } else {
     for (size_t step = 0; step < state.calls.size(); ++step) {
-      launch_call(program, step, state.calls[step], step > 0 ? &state.calls[step - 1] : nullptr);
+      launch_call(program, state.calls[step], std::span(state.calls).first(step));
     }
   }
-  budget_.counters().kernel_launches += std::ssize(state.calls);
 }
 
-void CudaContext::launch_call(const CudaProgram& program, size_t step, const KernelCall& call,
-                              const KernelCall* previous) {
-  if (intervals_ != nullptr) return;
-  const TraceRange range([&] { return label_of(program.schedule().steps[step]); });
-  launch(call, gpu_.info(), stream_, previous);
+void CudaContext::launch_call(const CudaProgram& program, const KernelCall& call,
+                              std::span<const KernelCall> earlier) {
+  if (intervals_ != nullptr || call.is_empty()) return;
+  const TraceRange range([&] { return label_of(program.schedule().steps[earlier.size()]); });
+  const auto previous =
+      std::find_if_not(earlier.rbegin(), earlier.rend(), std::mem_fn(&KernelCall::is_empty));
+  launch(call, gpu_.info(), stream_, previous != earlier.rend() ? &*previous : nullptr);
 }
 
 void CudaContext::launch_timed(const std::shared_ptr<const Program>& erased,
@@ -284,7 +326,7 @@ void CudaContext::launch_timed(const std::shared_ptr<const Program>& erased,
   const auto& program = static_cast<const CudaProgram&>(*erased);
   const auto times = timer_->run(program.schedule(), state.calls);
   for (size_t step = 0; step < times.size(); ++step) {
-    if (!state.calls[step].has_kernel() && !state.calls[step].library) continue;
+    if (state.calls[step].is_empty()) continue;
     intervals_->push_back({.program = erased,
                            .step = step,
                            .kernel = describe_step(program.kernel(step), state.selections[step]),
@@ -295,7 +337,7 @@ void CudaContext::launch_timed(const std::shared_ptr<const Program>& erased,
 
 std::vector<std::string> CudaContext::describe(const Program& erased, Symbols symbols) {
   const auto& program = static_cast<const CudaProgram&>(erased);
-  const auto tuning = tuner_.find({program.id(), {symbols.begin(), symbols.end()}});
+  const auto tuning = tuner_.find(program.key(symbols));
   const bool tuned = tuning && tuning->ready && !tuning->selections.empty();
   std::vector<std::string> steps;
   for (size_t step = 0; step < program.step_count(); ++step) {

@@ -15,7 +15,8 @@
 namespace subito::cuda {
 
 /// A shape goes through three states. New, its steps are bound and launched one by one. Seen again,
-/// the same launches become a graph. Seen often, it is tuned, and the graph is made anew.
+/// the same launches become a graph. Seen often, it is tuned, and the graph is made anew. Sizes
+/// that are `FreeSizes` make no new shape.
 class CudaContext : public Context {
  public:
   CudaContext(const Budget& budget, const CudaOptions& options, ModuleCache& modules, Tuner& tuner);
@@ -38,6 +39,8 @@ class CudaContext : public Context {
  private:
   struct ShapeState {
     Workspace::Placement placement;
+    std::vector<int64_t> symbols{};  ///< Of the last run.
+    std::vector<int64_t> room{};     ///< By buffer, the bytes of those that have a free size.
     int64_t runs = 0;
     std::shared_ptr<const Tuner::Result> tuning{};
     bool tuned = false;
@@ -45,29 +48,33 @@ class CudaContext : public Context {
     std::vector<Selection> selections{};
     std::vector<KernelCall> calls{};
     std::optional<CallGraph> graph{};
+    int64_t launches = 0;
     int64_t cudnn_steps = 0;
     int64_t cublaslt_steps = 0;
   };
 
   ShapeState& state_for(const CudaProgram& program, Symbols symbols);
+  /// Brings the state to these symbols, and returns the steps that they change.
+  std::vector<size_t> follow_free_sizes(const CudaProgram& program, ShapeState& state,
+                                        Symbols symbols);
   /// If `allocation` finds no room, frees what can be made again and tries once more.
   template <class Allocation>
   auto with_room(const Allocation& allocation);
   void reserve_arena(const CudaProgram& program, const ShapeState& state,
                      std::span<const Tensor> inputs, std::span<const Tensor> outputs);
-  /// Gives each buffer its address, and returns the steps for which one has changed.
-  std::vector<size_t> place_boundaries(const CudaProgram& program, ShapeState& state,
-                                       std::span<const Tensor> inputs,
-                                       std::span<const Tensor> outputs);
+  /// Gives each buffer its address, and adds the steps for which one has changed to `moved`.
+  void place_boundaries(const CudaProgram& program, ShapeState& state,
+                        std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                        std::vector<size_t>& moved);
   void select(const CudaProgram& program, ShapeState& state, Symbols symbols);
   void launch_first(const CudaProgram& program, ShapeState& state, const Bindings& bindings);
   /// Appends the step's call to `state`, if that succeeds.
   void launch_step(const CudaProgram& program, ShapeState& state, const Bindings& bindings);
   void launch_again(const CudaProgram& program, ShapeState& state, const Bindings& bindings,
                     std::span<const size_t> moved);
-  /// Launches a step's call, unless the request is being timed.
-  void launch_call(const CudaProgram& program, size_t step, const KernelCall& call,
-                   const KernelCall* previous);
+  /// Launches a call, unless the request is being timed. `earlier` has those of the steps before.
+  void launch_call(const CudaProgram& program, const KernelCall& call,
+                   std::span<const KernelCall> earlier);
   void launch_timed(const std::shared_ptr<const Program>& program, const ShapeState& state);
   void enqueue_copy(const Tensor& from, const Tensor& to, const RowCopy& rows);
   /// Keeps GPU memory that is not ours alive until the work on it is done.

@@ -10,6 +10,7 @@
 #include "engine/host_ops/registry.h"
 #include "engine/inspect/explainer.h"
 #include "engine/inspect/profiler.h"
+#include "engine/plan/variant_cache.h"
 #include "engine/planner.h"
 #include "onnx/limits.h"
 
@@ -29,6 +30,12 @@ bool is_out_of_memory(const std::exception& exception) {
   const auto* error = dynamic_cast<const Error*>(&exception);
   return error != nullptr ? error->code() == ErrorCode::OutOfMemory
                           : dynamic_cast<const std::bad_alloc*>(&exception) != nullptr;
+}
+
+bool drop_idle(const Block& block) {
+  bool dropped = block.variants->drop_idle();
+  for (const Command& command : block.code) dropped |= command.body && drop_idle(*command.body);
+  return dropped;
 }
 
 uint32_t declared_fixed_axes(const ValueInfo& info) {
@@ -168,7 +175,7 @@ void Engine::prepare(const Plan& plan, Observer* observer) {
 }
 
 template <class Work>
-auto Engine::with_interpreter(const Work& work) {
+auto Engine::with_interpreter(const Plan& plan, const Work& work) {
   const Lease interpreter(*this);
   for (bool is_first = true;; is_first = false) {
     try {
@@ -176,7 +183,9 @@ auto Engine::with_interpreter(const Work& work) {
     } catch (const std::exception& error) {
       if (!is_out_of_memory(error)) throw;
       interpreter->trim();
-      if (!is_first || interpreter->may_have_written() || !trim()) throw;
+      if (!is_first || interpreter->may_have_written()) throw;
+      const bool dropped = drop_idle_variants(plan);
+      if (!trim() && !dropped) throw;
     }
   }
 }
@@ -185,7 +194,7 @@ std::vector<Value> Engine::run(std::vector<Binding> inputs, std::vector<Slot> ou
                                std::span<const OutputRequest> requests, const RunOptions& options) {
   const std::shared_ptr<const Plan> plan = plan_for(inputs, std::move(outputs));
   ++counters_->runs;
-  return with_interpreter([&](Interpreter& interpreter) {
+  return with_interpreter(*plan, [&](Interpreter& interpreter) {
     std::optional<Profiler> profiler;
     if (options.profile != nullptr) profiler.emplace(model_, *options.profile);
     return interpreter.run(*plan, inputs, requests, options, profiler ? &*profiler : nullptr);
@@ -205,11 +214,17 @@ Explanation Engine::explain() {
 Explanation Engine::explain(std::vector<Binding> inputs, std::span<const OutputRequest> requests) {
   const std::shared_ptr<const Plan> plan = plan_for(inputs, output_slots());
   ++counters_->runs;
-  return with_interpreter([&](Interpreter& interpreter) {
+  return with_interpreter(*plan, [&](Interpreter& interpreter) {
     Explainer explainer(model_, *plan, device(), "this request did not get there");
     interpreter.run(*plan, inputs, requests, {}, &explainer);
     return std::move(explainer).finish();
   });
+}
+
+bool Engine::drop_idle_variants(const Plan& plan) {
+  const bool dropped = drop_idle(plan.main);
+  const std::scoped_lock lock(mutex_);
+  return plans_.keep_newest() > 0 || dropped;
 }
 
 bool Engine::trim() {

@@ -52,9 +52,12 @@ class Engine {
   /// Completes the inputs too.
   std::shared_ptr<const Plan> plan_for(std::vector<Binding>& inputs, std::vector<Slot> outputs);
   void prepare(const Plan& plan, Observer* observer);
-  /// Calls `work` with an interpreter, and again if it lacked memory that idle ones could give up.
+  /// Calls `work` with an interpreter, and again if it lacked memory that idle interpreters or
+  /// variants could give up.
   template <class Work>
-  auto with_interpreter(const Work& work);
+  auto with_interpreter(const Plan& plan, const Work& work);
+  /// Drops the other plans too. Returns whether there was anything to drop.
+  bool drop_idle_variants(const Plan& plan);
   void complete(std::vector<Binding>& inputs, const Plan& plan) const;
 
   const onnx::Model model_;

@@ -1,5 +1,5 @@
 // NumPy-like functions that add core ops to a graph. They broadcast, take negative axes, and settle
-// what they cannot prove about sizes through the graph's `Assumptions`. HasValue that do not fit
+// what they cannot prove about sizes through the graph's `Assumptions`. Values that do not fit
 // together throw an error written for the model's user.
 #pragma once
 
@@ -196,5 +196,9 @@ Value scan(Fn fn, Value x, int64_t axis);
 Value sorted_positions(Value x, int64_t axis, const Dim& count, bool descending = false);
 /// NumPy's `matmul`.
 Value matmul(Value a, Value b, MatMul how = {});
+/// `QuantizedMatMul` for an `a` of any rank, whose last axis may be shorter than the weights' rows.
+/// Those need only be whole blocks.
+Value quantized_matmul(Value a, Value weights, Value scales, std::optional<Value> zero_points,
+                       const QuantizedMatMul& how);
 
 }  // namespace subito::ir

@@ -183,4 +183,21 @@ Value matmul(Value a, Value b, MatMul how) {
   return graph.add(how, {expand(a, a.dim(-2), inner), expand(b, inner, b.dim(-1))});
 }
 
+Value quantized_matmul(Value a, Value weights, Value scales, std::optional<Value> zero_points,
+                       const QuantizedMatMul& how) {
+  const int64_t unit = std::max<int64_t>(how.block_size, 128 / how.bits);
+  const Dim depth = ceil_div(scales.dim(1) * how.block_size, unit) * unit;
+  const auto widened = [](Value x, const Dim& width) {
+    return x.dim(1) == width ? x : pad(x, {0, 0}, {0, width - x.dim(1)});
+  };
+  Shape shape = a.shape();
+  const Dim rows = product(std::span(shape).first(shape.size() - 1));
+  std::vector<Value> operands{widened(reshape(a, {rows, shape.back()}), depth),
+                              widened(weights, floor_div(depth * how.bits, 8)),
+                              widened(scales, floor_div(depth, how.block_size))};
+  if (zero_points) operands.push_back(widened(*zero_points, operands.back().dim(1)));
+  shape.back() = weights.dim(0);
+  return reshape(a.graph().add(how, operands), shape);
+}
+
 }  // namespace subito::ir

@@ -70,9 +70,10 @@ static_assert(kFunctions.size() == static_cast<size_t>(Fn::Select) + 1);
 
 // In the order of `Op`.
 constexpr std::array<std::string_view, std::variant_size_v<Op>> kOpNames{
-    "input",  "constant",  "index",   "pointwise", "cast",      "reshape", "view",   "pad",
-    "concat", "gather",    "scatter", "reduce",    "softmax",   "norm",    "matmul", "conv",
-    "pool",   "attention", "sort",    "scan",      "recurrent", "nms"};
+    "input",     "constant", "index",  "pointwise",        "cast",    "reshape",
+    "view",      "pad",      "concat", "gather",           "scatter", "reduce",
+    "softmax",   "norm",     "matmul", "quantized_matmul", "conv",    "pool",
+    "attention", "sort",     "scan",   "recurrent",        "nms"};
 
 bool compatible(DType a, DType b) {
   return a == b || (in_float32_family(a) && in_float32_family(b));
@@ -118,6 +119,7 @@ Shape window_shape(const Type& x, const Dim& channels, const std::vector<WindowA
 Type type_of(const Input& op, Operands /*operands*/) { return op.type; }
 
 Type type_of(const Constant& op, Operands /*operands*/) {
+  if (op.deferred) return op.deferred->type;
   return {op.tensor.dtype(), Shape(op.tensor.shape().begin(), op.tensor.shape().end())};
 }
 
@@ -229,6 +231,24 @@ Type type_of(const MatMul& /*op*/, Operands operands) {
   return result;
 }
 
+Type type_of(const QuantizedMatMul& op, Operands operands) {
+  ensure((operands.size() == 3 || operands.size() == 4) &&
+             std::ranges::all_of(operands, [](const Type* x) { return x->shape.size() == 2; }),
+         "a quantised matmul has three or four matrices");
+  const Type& a = *operands[0];
+  const Dim& columns = operands[1]->shape[0];
+  const Dim& depth = a.shape[1];
+  ensure(constant_shape({columns, depth}) && depth.is_multiple_of(op.block_size) &&
+             depth.is_multiple_of(128 / op.bits),
+         "a quantised matmul's rows are whole blocks");
+  const Shape blocks{columns, floor_div(depth, op.block_size)};
+  ensure(in_float32_family(a.dtype) && in_float32_family(operands[2]->dtype) &&
+             *operands[1] == Type{DType::UInt8, {columns, floor_div(depth * op.bits, 8)}} &&
+             operands[2]->shape == blocks && operands.back()->shape == blocks,
+         "a quantised matmul's operands line up");
+  return {a.dtype, {a.shape[0], columns}};
+}
+
 Type type_of(const Conv& op, Operands operands) {
   ensure(operands.size() == 2 && operands[0]->dtype == operands[1]->dtype,
          "a conv has two operands of one dtype");
@@ -250,7 +270,13 @@ Type type_of(const Pool& op, Operands operands) {
   return {x.dtype, window_shape(x, x.shape[1], op.window)};
 }
 
-Type type_of(const Attention& /*op*/, Operands operands) {
+Type type_of(const Attention& op, Operands operands) {
+  if (op.has_lengths) {
+    ensure(
+        operands.size() > 1 && *operands.back() == Type{DType::Int32, {operands[0]->shape.at(0)}},
+        "attention has a length for each row");
+    operands = operands.first(operands.size() - 1);
+  }
   ensure((operands.size() == 3 || operands.size() == 4) &&
              std::ranges::all_of(operands, [](const Type* x) { return x->shape.size() == 4; }),
          "attention has three or four operands of rank 4");
@@ -316,6 +342,7 @@ bool Constant::operator==(const Constant& other) const {
   constexpr size_t kComparedBytes = 256;
   if (tensor.dtype() != other.tensor.dtype() || tensor.shape() != other.tensor.shape())
     return false;
+  if (deferred || other.deferred) return deferred == other.deferred;
   if (tensor.data() == other.tensor.data() || tensor.size() == 0) return true;
   return tensor.byte_size() <= kComparedBytes &&
          std::memcmp(tensor.data(), other.tensor.data(), tensor.byte_size()) == 0;

@@ -13,6 +13,9 @@
 #include <variant>
 #include <vector>
 
+#include <functional>
+#include <memory>
+#include <string>
 #include "ir/cell.h"
 #include "ir/dim.h"
 #include "ir/scalar.h"
@@ -32,9 +35,18 @@ struct Input {
   bool operator==(const Input&) const = default;
 };
 
+/// The contents of a folded weight, to be computed only if no program holds it yet.
+struct Deferred {
+  Type type;
+  std::string identity;  ///< Equal for equal ops on the same weights.
+  std::function<Tensor()> compute;
+};
+
 /// A host tensor. A large one may point into a mapped file, read-only and not aligned.
 struct Constant {
   Tensor tensor;
+  /// Only from the last folding. The tensor is then empty.
+  std::shared_ptr<const Deferred> deferred{};
   /// Small tensors compare by content, large ones by address.
   bool operator==(const Constant& other) const;
 };
@@ -126,6 +138,9 @@ struct Scatter {
   std::vector<int> follows;
   OutOfRange out_of_range = OutOfRange::Fail;
   std::optional<Fn> combine{};
+  /// The data is a `Gather` that only resizes a KV cache and clears its unused part. That is left
+  /// out when the result is written over the cache.
+  bool clears_cache = false;
   bool operator==(const Scatter&) const = default;
 };
 
@@ -158,6 +173,18 @@ struct MatMul {
   /// Forbids TF32 and `Precision`, for products that stand in for exact arithmetic.
   bool exact = false;
   bool operator==(const MatMul&) const = default;
+};
+
+/// (a [M, K], weights [N, K * bits / 8] uint8, scales [N, K / block_size], optional zero points of
+/// that shape) gives `a ((weights - zero points) * scales)'`, [M, N] in a's dtype. a and the scales
+/// are of the float32 family, and the zero points uint8 or float32, or else `2^(bits - 1)`. A
+/// byte's low bits come first. K and N are constant, and a row of weights is a multiple of 16
+/// bytes.
+struct QuantizedMatMul {
+  int bits = 4;              ///< 2, 4 or 8.
+  int64_t block_size = 32;   ///< A power of two, at least 16.
+  bool may_round_a = false;  ///< To 8 bits, with a scale for each block.
+  bool operator==(const QuantizedMatMul&) const = default;
 };
 
 /// One spatial axis of a sliding window. Pads may be negative.
@@ -204,6 +231,11 @@ struct Attention {
   bool zero_if_nan = false;
   /// An element of the mask that is at most this replaces its score, even a NaN, as `Where` does.
   std::optional<float> replaces_up_to{};
+  /// A last operand, int32 [B], tells how many of its T keys each row has. What lies past those has
+  /// no effect, even a NaN. The causal offset is then `length - S`, or `causal_offset` if larger.
+  bool has_lengths = false;
+
+  bool has_mask(size_t operands) const { return operands == (has_lengths ? 5 : 4); }
   bool operator==(const Attention&) const = default;
 };
 
@@ -247,8 +279,8 @@ struct Nms {
 };
 
 using Op = std::variant<Input, Constant, Index, Pointwise, Cast, Reshape, View, Pad, Concat, Gather,
-                        Scatter, Reduce, Softmax, Norm, MatMul, Conv, Pool, Attention, Sort, Scan,
-                        Recurrent, Nms>;
+                        Scatter, Reduce, Softmax, Norm, MatMul, QuantizedMatMul, Conv, Pool,
+                        Attention, Sort, Scan, Recurrent, Nms>;
 
 /// The result's type. Throws an internal error if the operands break the op's contract.
 Type infer(const Op& op, std::span<const Type* const> operands);

@@ -38,12 +38,20 @@ std::string attributes(const Variant& op) {
           [](const Index& index) { return to_string(index.start) + " " + to_string(index.steps); },
           [](const View& view) { return text(view); },
           [](const Pad& pad) { return to_string(pad.before); },
+          [](const Cast& cast) {
+            return std::string(
+                std::array{"", "saturate", "bits"}.at(static_cast<size_t>(cast.mode)));
+          },
           [](const Concat& concat) { return std::to_string(concat.axis); },
-          [](const Gather& gather) { return join(gather.follows, ","); },
+          [](const Gather& gather) {
+            return join(gather.follows, ",") +
+                   (gather.out_of_range == OutOfRange::Skip ? " skip" : "");
+          },
           [](const Scatter& scatter) { return join(scatter.follows, ","); },
           [](const Reduce& r) { return fmt::format("{} {}", info(r.fn).name, join(r.axes, ",")); },
           [](const Softmax& s) { return fmt::format("{}{}", s.axis, s.log ? " log" : ""); },
           [](const Norm& n) { return join(n.axes, ",") + (n.center ? "" : " rms"); },
+          [](const QuantizedMatMul& q) { return fmt::format("{}/{}", q.bits, q.block_size); },
           [](const Conv& conv) {
             return (conv.transposed ? "transposed " : "") + text(conv.window);
           },

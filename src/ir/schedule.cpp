@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 
 namespace subito::ir {
 namespace {
@@ -55,6 +56,9 @@ std::vector<int> buffers_read(const Step& step) {
   for (const Instruction& instruction : step.region.code) {
     if (const auto* load = std::get_if<Access>(&instruction.what)) buffers.push_back(load->buffer);
   }
+  for (const Step& part : step.absorbed) {
+    std::ranges::copy(buffers_read(part), std::back_inserter(buffers));
+  }
   return without_repeats(std::move(buffers));
 }
 
@@ -62,7 +66,60 @@ std::vector<int> buffers_written(const Step& step) {
   std::vector<int> buffers;
   if (step.result) buffers.push_back(step.result->buffer);
   for (const Store& store : step.region.stores) buffers.push_back(store.to.buffer);
+  for (const Step& part : step.absorbed) {
+    std::ranges::copy(buffers_written(part), std::back_inserter(buffers));
+  }
   return without_repeats(std::move(buffers));
+}
+
+std::vector<Dim> symbolic_dims(const Step& step) {
+  std::vector<Dim> dims;
+  const auto add = [&](const std::vector<Dim>& more) {
+    std::ranges::remove_copy_if(more, std::back_inserter(dims), &Dim::is_constant);
+  };
+  const auto add_affine = [&](const Affine& at) {
+    add({at.offset});
+    add(at.strides);
+  };
+  const auto add_access = [&](const Access& access) {
+    add_affine(access.at);
+    for (const Access::Lookup& lookup : access.lookups) add({lookup.extent, lookup.stride});
+  };
+  add({step.condition});
+  add(step.region.shape);
+  if (step.result) add(step.result->shape);
+  for (const Strided& operand : step.operands) {
+    add(operand.shape);
+    add_affine(operand.at);
+  }
+  for (const Instruction& instruction : step.region.code) {
+    if (const auto* load = std::get_if<Access>(&instruction.what)) add_access(*load);
+    if (const auto* index = std::get_if<Affine>(&instruction.what)) add_affine(*index);
+  }
+  for (const Store& store : step.region.stores) add_access(store.to);
+  std::visit(
+      [&](const auto& anchor) {
+        if constexpr (requires { anchor.window; }) {
+          for (const WindowAxis& axis : anchor.window) add({axis.pad_before, axis.pad_after});
+        } else if constexpr (requires { anchor.causal_offset; }) {
+          add({anchor.causal_offset.value_or(0)});
+        }
+      },
+      step.anchor);
+  for (const Step& part : step.absorbed) add(symbolic_dims(part));
+  return dims;
+}
+
+std::vector<InPlace> in_place_updates(const Schedule& schedule) {
+  std::vector<InPlace> updates;
+  const auto add = [&](const Step& step) {
+    if (step.copies_input) updates.push_back({*step.copies_input, step.region.stores[0].to.buffer});
+  };
+  for (const Step& step : schedule.steps) {
+    add(step);
+    std::ranges::for_each(step.absorbed, add);
+  }
+  return updates;
 }
 
 }  // namespace subito::ir

@@ -19,6 +19,7 @@ struct Buffer {
   Dim elements;
   int index = 0;      ///< Which input or output. Those are dense and row-major.
   Tensor constant{};  ///< May be read-only and not aligned.
+  std::shared_ptr<const Deferred> deferred{};  ///< As in `Constant`.
 };
 
 /// `offset + sum(strides[a] * i[a])`, in elements. A stride may be zero or negative.
@@ -57,6 +58,7 @@ struct Access {
 struct Instruction {
   /// The anchor's result at this point, not yet rounded to its dtype.
   struct Anchor {
+    int index = 0;  ///< Which, where a back end has put two in one kernel.
     bool operator==(const Anchor&) const = default;
   };
   /// A number, in the field for its register type: `real` for floats, else `integer`.
@@ -107,29 +109,44 @@ std::vector<uint32_t> varying_axes(const Region& region);
 
 /// One kernel's worth of work: a region alone, or an anchor and the region that is its epilogue.
 ///
-/// | Anchor    | Operands that have stride 1       | Region's shape       |
-/// |-----------|-----------------------------------|----------------------|
-/// | MatMul    | the first, along K                | [batch..., M, N]     |
-/// | Conv      | x, along C                        | [N, output..., M]    |
-/// | Pool      | x, along C                        | [N, output..., C]    |
-/// | Attention | q, k and v, along their last axis | [B, H, S, E]         |
+/// | Anchor          | Operands that have stride 1            | Region's shape    |
+/// |-----------------|----------------------------------------|-------------------|
+/// | MatMul          | the first, along K                     | [batch..., M, N]  |
+/// | QuantizedMatMul | the first, along K; the rest are dense | [M, N]            |
+/// | Conv            | x, along C                             | [N, output..., M] |
+/// | Pool            | x, along C                             | [N, output..., C] |
+/// | Attention       | all but the mask, along the last axis  | [B, H, S, E]      |
 ///
 /// An axis of size 1 may have any stride. An epilogue has no reduced axis. The other anchors have
 /// no epilogue: their operands are dense and row-major, and so is `result`, which they write.
 struct Step {
-  using Anchor =
-      std::variant<std::monostate, MatMul, Conv, Pool, Attention, Sort, Scan, Recurrent, Nms>;
+  using Anchor = std::variant<std::monostate, MatMul, QuantizedMatMul, Conv, Pool, Attention, Sort,
+                              Scan, Recurrent, Nms>;
   Anchor anchor;
   std::vector<Strided> operands;
   Region region;
   std::optional<Strided> result;
   /// The ONNX nodes whose work is in this step: the anchor's first, else one with a failing lookup.
   std::vector<std::shared_ptr<const Origin>> origins;
+  /// An input's buffer. The step copies it to an output that a scatter then updates, and nothing
+  /// else reads it. So the two may be the same memory, and the step is then skipped.
+  std::optional<int> copies_input{};
+
+  // A back end may add these.
+  /// The step runs only at the sizes for which this is positive.
+  Dim condition = 1;
+  /// Steps whose work is in this one's kernel.
+  std::vector<Step> absorbed{};
+
+  bool runs_at(std::span<const int64_t> symbols) const { return condition.evaluate(symbols) > 0; }
 };
 
 /// The buffers that a step reads and writes. Several steps may write parts of one buffer.
 std::vector<int> buffers_read(const Step& step);
 std::vector<int> buffers_written(const Step& step);
+
+/// The sizes, strides and offsets that a step mentions, but for the constant ones.
+std::vector<Dim> symbolic_dims(const Step& step);
 
 /// Steps run in order. No step writes an input, and each output has a buffer of its own.
 struct Schedule {
@@ -140,6 +157,13 @@ struct Schedule {
   /// The symbols of the request that it was built for: a guide to typical sizes, and no promise.
   std::vector<int64_t> examples;
 };
+
+/// The buffers of an input and of an output that may be the same memory.
+struct InPlace {
+  int input;
+  int output;
+};
+std::vector<InPlace> in_place_updates(const Schedule& schedule);
 
 std::string to_string(const Schedule& schedule);
 

@@ -88,6 +88,19 @@ std::vector<int> linear_symbols(const Dim& dim) {
   return symbols;
 }
 
+std::vector<int> symbols_of(const Dim& dim) {
+  std::vector<int> symbols;
+  for (const Dim::Term& term : Polynomial::terms(dim)) {
+    for (const auto& atom : term.factors) {
+      if (atom->kind == Dim::Atom::Kind::Symbol) symbols.push_back(atom->symbol);
+      for (const Dim* part : {&atom->a, &atom->b}) {
+        std::ranges::copy(symbols_of(*part), std::back_inserter(symbols));
+      }
+    }
+  }
+  return symbols;
+}
+
 bool Constness::is_constant(Value value) {
   while (known_.size() <= value.id()) {
     const Value next = value.graph().values()[known_.size()];

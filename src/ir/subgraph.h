@@ -25,6 +25,9 @@ std::vector<Dim> mentioned_dims(Value value);
 /// The symbols that are terms of the dim, with or without a coefficient.
 std::vector<int> linear_symbols(const Dim& dim);
 
+/// All the symbols that the dim depends on, perhaps with repeats.
+std::vector<int> symbols_of(const Dim& dim);
+
 /// Tells which values of a growing graph depend on no input and no symbol.
 class Constness {
  public:

@@ -39,7 +39,7 @@ double count_work(Value value) {
     return count;
   };
   const double elements = count_elements(value);
-  if (value.as<MatMul>()) return elements * size(0, -1);
+  if (value.as<MatMul>() || value.as<QuantizedMatMul>()) return elements * size(0, -1);
   if (const auto* conv = value.as<Conv>()) return elements * size(1, 2) * taps(conv->window);
   if (const auto* pool = value.as<Pool>()) return elements * taps(pool->window);
   if (value.as<Attention>()) return (elements + count_elements(value.operand(0))) * size(1, 2);

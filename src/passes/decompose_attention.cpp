@@ -26,14 +26,23 @@ Value decompose(Value value) {
 
   const Value product = graph.add(MatMul{}, {grouped(q), shared(swap_last_axes(value.operand(1)))});
   Value scores = cast(product, register_type(value.dtype())) * op.scale;
-  if (value.operands().size() > 3) {
+  if (op.has_mask(value.operands().size())) {
     const Value mask = cast(grouped(value.operand(3)), scores.dtype());
     scores = scores + mask;
     if (op.replaces_up_to) scores = select(mask <= *op.replaces_up_to, mask, scores);
   }
+  Value values = value.operand(2);
+  Value offset = size_value(graph, op.causal_offset.value_or(0));
+  if (op.has_lengths) {
+    const Value given = clamp(cast(value.operands().back(), DType::Int64), 0, values.dim(2));
+    const Value lengths = spread(given, {0}, scores.shape());
+    scores = select(iota(graph, scores.shape(), 4) < lengths, scores, kMinusInfinity);
+    values = select(iota(graph, values.shape(), 2) < spread(given, {0}, values.shape()), values, 0);
+    offset = maximum(lengths - q.dim(2), offset);
+  }
   if (op.causal_offset) {
-    const Value slack = graph.add(Index{scores.shape(), *op.causal_offset, {0, 0, 0, 1, -1}});
-    scores = select(slack < 0, kMinusInfinity, scores);
+    const Value ahead = graph.add(Index{scores.shape(), 0, {0, 0, 0, -1, 1}});
+    scores = select(ahead > offset, kMinusInfinity, scores);
   }
   Value weights = softmax(scores, -1);
   if (op.zero_if_nan) {
@@ -43,7 +52,7 @@ Value decompose(Value value) {
         spread(squeeze(reduce(Fn::Max, scores, {4}), 4), {0, 1, 2, 3}, scores.shape());
     weights = select(equal(best, kMinusInfinity), 0, weights);
   }
-  return reshaped(graph.add(MatMul{}, {cast(weights, value.dtype()), shared(value.operand(2))}),
+  return reshaped(graph.add(MatMul{}, {cast(weights, value.dtype()), shared(values)}),
                   value.shape());
 }
 

@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <unordered_map>
+#include "base/fingerprint.h"
+#include "base/snapshot.h"
 #include "ir/subgraph.h"
 #include "passes/constant_values.h"
 #include "passes/passes.h"
@@ -60,22 +64,68 @@ std::vector<bool> choose_targets(const Graph& graph, ConstantValues& constants) 
   return targets;
 }
 
+/// Whether the op's text has all its attributes.
+bool prints_whole(Value value) {
+  return value.as<Constant>() || value.as<Index>() || value.as<Pointwise>() || value.as<Cast>() ||
+         is_alias(value) || value.as<Pad>() || value.as<Concat>() || value.as<Gather>() ||
+         value.as<Reduce>();
+}
+
+/// Nothing for a value that is too small to share, or whose making cannot be named in a few words.
+std::optional<Constant> defer(Value value, const Evaluator& evaluate) {
+  constexpr size_t kMostOps = 200;
+  if (product(value.shape()).constant() <= kSmallConstant) return std::nullopt;
+  size_t ops = 0;
+  const auto involved = ancestors({&value, 1}, [&](Value) { return ++ops > kMostOps; });
+  if (ops > kMostOps || !std::ranges::all_of(involved, prints_whole)) return std::nullopt;
+
+  auto work = std::make_shared<Graph>();
+  extract({&value, 1}, *work);
+  std::string recipe = to_string(*work);
+  for (const Value step : involved) {
+    if (const auto* source = step.as<Constant>()) {
+      recipe += identity_of_bytes(source->tensor.data(), source->tensor.byte_size()) + '\n';
+    }
+  }
+  return Constant{{},
+                  std::make_shared<const Deferred>(Deferred{
+                      value.type(), fingerprint(recipe), [=] { return evaluate(*work).at(0); }})};
+}
+
+void fold(Graph& graph, const Evaluator& evaluate, int64_t most_elements, bool defers) {
+  ConstantValues constants(graph, most_elements);
+  const std::vector<bool> targets = choose_targets(graph, constants);
+  std::unordered_map<Value, Constant> results;
+  std::vector<Value> at_once;
+  for (const Value value : graph.values()) {
+    if (!targets[value.id()]) continue;
+    if (std::optional<Constant> later = defers ? defer(value, evaluate) : std::nullopt) {
+      results.emplace(value, std::move(*later));
+    } else {
+      at_once.push_back(value);
+    }
+  }
+  if (!at_once.empty()) {
+    Graph work;
+    extract(at_once, work);
+    auto next = at_once.begin();
+    for (Tensor& tensor : evaluate(work)) results.emplace(*next++, Constant{std::move(tensor)});
+  }
+  if (results.empty()) return;
+  graph.rewrite([&](Value value) -> std::optional<Value> {
+    if (!targets[value.id()]) return std::nullopt;
+    return graph.add(std::move(results.at(value)));
+  });
+}
+
 }  // namespace
 
 void fold_constants(Graph& graph, const Evaluator& evaluate, int64_t most_elements) {
-  ConstantValues constants(graph, most_elements);
-  const std::vector<bool> targets = choose_targets(graph, constants);
-  std::vector<Value> folded = graph.values();
-  std::erase_if(folded, [&](Value value) { return !targets[value.id()]; });
-  if (folded.empty()) return;
-  Graph work;
-  extract(folded, work);
-  std::vector<Tensor> results = evaluate(work);
-  auto next = results.begin();
-  graph.rewrite([&](Value value) -> std::optional<Value> {
-    if (!targets[value.id()]) return std::nullopt;
-    return constant(graph, std::move(*next++));
-  });
+  fold(graph, evaluate, most_elements, false);
+}
+
+void defer_constants(Graph& graph, const Evaluator& evaluate) {
+  fold(graph, evaluate, INT64_MAX, true);
 }
 
 }  // namespace subito::passes

@@ -91,9 +91,9 @@ class NarrowChooser {
     const auto overflows = [&](Value operand) {
       return may_overflow_ && ranges_.is_unbounded(operand);
     };
-    // Attention's mask stays as it is.
     return may_be_rounded(value) &&
-           std::ranges::none_of(value.operands() | std::views::take(3), overflows);
+           std::ranges::none_of(value.operands() | std::views::take(rounded_operands(value)),
+                                overflows);
   }
 
   void tell_operands(Value user) {
@@ -101,10 +101,10 @@ class NarrowChooser {
     const bool is_anchor = is_narrow_anchor(user);
     for (size_t i = 0; i < user.operands().size(); ++i) {
       Facts& operand = of(user.operand(i));
-      const bool is_mask = is_anchor && i == 3;
+      const bool stays_wide = is_anchor && i >= rounded_operands(user);
       const bool moves = only_moves(user) || user.as<Concat>();
-      operand.reaches_anchor |= is_anchor ? !is_mask : facts.reaches_anchor;
-      operand.has_other_use |= is_anchor ? is_mask : !moves || facts.has_other_use;
+      operand.reaches_anchor |= is_anchor ? !stays_wide : facts.reaches_anchor;
+      operand.has_other_use |= is_anchor ? stays_wide : !moves || facts.has_other_use;
       operand.needs_digits |= wants_wide_operands(user) || (facts.needs_digits && !is_anchor);
     }
   }

@@ -28,6 +28,15 @@ std::optional<Value> absorb_into_window(Value value);
 /// `most_elements`. Broadcasts are not expanded, and a view of a constant is not copied.
 void fold_constants(ir::Graph& graph, const ir::Evaluator& evaluate,
                     int64_t most_elements = INT64_MAX);
+/// The same for all sizes, but the results that are not small are `Deferred`. No pass may follow.
+void defer_constants(ir::Graph& graph, const ir::Evaluator& evaluate);
+/// Scales, masks and indices are folded early, for the passes to see. Weights wait for the last
+/// folding, which then reads each of them once, whatever was done to it on the way.
+inline constexpr int64_t kSmallConstant = 4096;
+
+/// A product with constant weights that are dequantised in blocks along its inner axis becomes a
+/// `QuantizedMatMul`. It looks for what the import of DequantizeLinear gives, so it goes first.
+void recognize_quantized_matmuls(ir::Graph& graph);
 
 /// Constant scales and shifts of a convolution's channels go into its weights and one bias.
 void fold_batch_norms(ir::Graph& graph);

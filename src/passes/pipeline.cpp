@@ -16,10 +16,6 @@ constexpr bool kVerifies = false;
 constexpr bool kVerifies = true;
 #endif
 
-/// Scales, masks and indices are folded early, for the passes to see. Weights wait for the last
-/// folding, which then reads each of them once, whatever was done to it on the way.
-constexpr int64_t kSmallConstant = 4096;
-
 struct Pass {
   bool enabled;
   std::function<void(ir::Graph&)> run;
@@ -35,7 +31,9 @@ std::vector<Pass> passes_for(const Settings& settings) {
     if (*simplified == graph.revision()) return;
     if (passes::simplify(graph)) *simplified = graph.revision();
   };
+  const bool defers = folds && settings.defers_weights;
   return {
+      {folds, recognize_quantized_matmuls},
       {basic, simplify},
       {folds, [&](ir::Graph& graph) { fold_constants(graph, settings.evaluate, kSmallConstant); }},
       {folds, simplify},
@@ -53,7 +51,8 @@ std::vector<Pass> passes_for(const Settings& settings) {
       {all, split_reductions},
       {settings.adapt != nullptr, settings.adapt},
       {basic, look_up_before_casting},
-      {folds, [&](ir::Graph& graph) { fold_constants(graph, settings.evaluate); }},
+      {folds && !defers, [&](ir::Graph& graph) { fold_constants(graph, settings.evaluate); }},
+      {defers, [&](ir::Graph& graph) { defer_constants(graph, settings.evaluate); }},
   };
 }
 

@@ -17,6 +17,8 @@ struct Settings {
   /// `Backend::has_attention` and `Backend::adapt`. Either may be empty.
   std::function<bool(DType, int64_t, int64_t)> has_attention{};
   std::function<void(ir::Graph&)> adapt{};
+  /// Whether the schedule's large constants may be `ir::Deferred`.
+  bool defers_weights = false;
 };
 
 /// Runs the passes of the level, then fuses and lays out what is left. The graph keeps its inputs,

@@ -8,6 +8,7 @@
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/schedule/strides.h"
+#include "passes/value_ranges.h"
 
 namespace subito::passes {
 
@@ -39,8 +40,7 @@ class Narrower {
       return graph_.add(Pointwise{op->fn, narrow_}, narrowest(value.operands()));
     }
     Operands operands = value.operands();
-    const size_t data_operands = value.as<Attention>() ? 3 : operands.size();
-    for (size_t i = 0; i < data_operands; ++i) {
+    for (size_t i = 0; i < rounded_operands(value); ++i) {
       if (operands[i].dtype() == DType::Float32) operands[i] = narrowed(operands[i]);
     }
     return graph_.add(value.op(), operands);

@@ -32,7 +32,12 @@ bool may_be_rounded(Value value) {
   if (value.dtype() != DType::Float32) return false;
   if (const auto* product = value.as<MatMul>()) return !product->exact;
   if (const auto* conv = value.as<Conv>()) return !conv->exact;
-  return value.as<Attention>() != nullptr;
+  return value.as<Attention>() || value.as<QuantizedMatMul>();
+}
+
+size_t rounded_operands(Value value) {
+  if (value.as<QuantizedMatMul>()) return 1;
+  return value.as<Attention>() ? 3 : value.operands().size();
 }
 
 bool only_moves(Value value) {
@@ -70,7 +75,8 @@ float largest_magnitude(const Tensor& tensor) {
 ValueRanges::ValueRanges(const Graph& graph) {
   for (const Value value : graph.values()) {
     const bool is_data = (value.as<Input>() && is_float(value.dtype())) || value.as<MatMul>() ||
-                         value.as<Conv>() || (value.as<Gather>() && is_float(value.dtype()));
+                         value.as<QuantizedMatMul>() || value.as<Conv>() ||
+                         (value.as<Gather>() && is_float(value.dtype()));
     from_data_.push_back(is_data || std::ranges::any_of(value.operands(), [&](Value operand) {
                            return from_data_[operand.id()];
                          }));
@@ -90,7 +96,8 @@ ValueRanges::Growth ValueRanges::growth(Value value) const {
   if (const auto* op = value.as<Pointwise>()) return pointwise_growth(value, op->fn);
   const Growth widest = widest_operand(value);
   if (value.as<Attention>()) return std::max(of(value.operand(2)), Growth::None);
-  if (value.as<MatMul>() || value.as<Conv>()) return widest >= Growth::Sum ? widest : Growth::None;
+  if (value.as<MatMul>() || value.as<QuantizedMatMul>() || value.as<Conv>())
+    return widest >= Growth::Sum ? widest : Growth::None;
   const auto* reduce = value.as<Reduce>();
   const auto* scan = value.as<Scan>();
   if (!reduce && !scan) return widest;

@@ -9,6 +9,8 @@ namespace subito::passes {
 
 /// A float32 MatMul, Conv or Attention that need not be exact.
 bool may_be_rounded(ir::Value value);
+/// How many of its first operands go narrow with it. Masks and scales stay as they are.
+size_t rounded_operands(ir::Value value);
 /// Whether its elements are those of its first operand, or averages of them.
 bool only_moves(ir::Value value);
 /// Whether its elements are small whatever its operands are.

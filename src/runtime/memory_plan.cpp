@@ -152,7 +152,11 @@ MemoryPlan::MemoryPlan(const ir::Schedule& schedule) : buffer_count_(schedule.bu
   }
 }
 
-MemoryPlan::Layout MemoryPlan::evaluate(std::span<const int64_t> symbols) const {
+MemoryPlan::Layout MemoryPlan::evaluate(std::span<const int64_t> symbols,
+                                        std::span<const int64_t> room) const {
+  const auto bytes_of = [&](const Block& block) {
+    return aligned(std::max(block.bytes.evaluate(symbols), room.empty() ? 0 : room[block.buffer]));
+  };
   Layout layout{std::vector<int64_t>(buffer_count_), 0};
   std::vector<int64_t> ends;
   ends.reserve(blocks_.size());
@@ -160,14 +164,14 @@ MemoryPlan::Layout MemoryPlan::evaluate(std::span<const int64_t> symbols) const 
     int64_t offset = 0;
     for (const int below : block.above) offset = std::max(offset, ends[below]);
     layout.offsets[block.buffer] = offset;
-    ends.push_back(checked_add(offset, aligned(block.bytes.evaluate(symbols))));
+    ends.push_back(checked_add(offset, bytes_of(block)));
     layout.bytes = std::max(layout.bytes, ends.back());
   }
   for (const std::vector<Block>& slot : reuse_slots_) {
     const int64_t offset = layout.bytes;
     for (const Block& block : slot) {
       layout.offsets[block.buffer] = offset;
-      const int64_t end = checked_add(offset, aligned(block.bytes.evaluate(symbols)));
+      const int64_t end = checked_add(offset, bytes_of(block));
       layout.bytes = std::max(layout.bytes, end);
     }
   }

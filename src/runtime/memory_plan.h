@@ -21,7 +21,8 @@ class MemoryPlan {
   };
 
   explicit MemoryPlan(const ir::Schedule& schedule);
-  Layout evaluate(std::span<const int64_t> symbols) const;
+  /// `room`, if not empty, has for each buffer the bytes that it gets at least.
+  Layout evaluate(std::span<const int64_t> symbols, std::span<const int64_t> room = {}) const;
 
  private:
   struct Block {

@@ -15,6 +15,9 @@ std::optional<ir::Value> as_integer_gemm(ir::Value value);
 /// exact.
 std::optional<ir::Value> as_float_convolution(ir::Value value);
 
+/// A `QuantizedMatMul` whose scales are widened at load, and not by each run.
+std::optional<ir::Value> with_float32_scales(ir::Value value);
+
 /// A transposed convolution whose output channels would not fill a vector, as an ordinary one with
 /// a channel for each phase of each of them.
 std::optional<ir::Value> with_phases_as_channels(ir::Value value);

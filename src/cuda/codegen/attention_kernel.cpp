@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 
+#include <utility>
 #include "base/checked.h"
 #include "cuda/codegen/planner.h"
 #include "cuda/codegen/region_writer.h"
@@ -19,6 +20,9 @@ struct Layout {
   int keys;          ///< For a warp at a time.
   int stages = 0;    ///< If not 0, it uses wgmma.
   int resident = 1;  ///< How many blocks the compiler must leave registers for.
+  /// For a single query. Its rows are the heads that share a key head, and blocks may split the
+  /// keys.
+  bool by_group = false;
 
   int queries() const { return 16 * query_warps; }
   int threads() const { return 32 * query_warps * key_warps; }
@@ -32,6 +36,7 @@ constexpr std::array kLayouts{Layout{4, 1, 64}, Layout{1, 4, 32}, Layout{2, 2, 6
 constexpr std::array kWgmmaLayouts{Layout{4, 1, 64}, Layout{8, 1, 64}, Layout{4, 1, 128},
                                    Layout{8, 1, 128}, Layout{12, 1, 128}};
 constexpr int64_t kPanel = 64;
+constexpr int64_t kMostKeySplits = 32;
 
 struct HeadSizes {
   int64_t element;
@@ -89,14 +94,15 @@ class AttentionKernel : public Kernel {
   AttentionKernel(Planner& planner, ir::Step& step)
       : op_(std::get<ir::Attention>(step.anchor)),
         dtype_(planner.dtype(step.operands[0])),
-        mask_dtype_(planner.dtype(step.operands.back())),
+        has_mask_(op_.has_mask(step.operands.size())),
+        mask_dtype_(has_mask_ ? planner.dtype(step.operands[3]) : dtype_),
         sizes_{static_cast<int64_t>(element_size(dtype_)), step.operands[0].shape[3].constant(),
                step.operands[2].shape[3].constant()},
         multiprocessors_(planner.gpu().multiprocessors) {
     for (size_t i = 0; i < 3; ++i)
       step.operands[i] = planner.with_aligned_rows(step.operands[i], 3);
-    if (ir::Strided& mask = step.operands.back();
-        step.operands.size() > 3 && mask.at.strides[3] != 1 && mask.shape[3] != 1) {
+    if (ir::Strided& mask = step.operands[has_mask_ ? 3 : 0];
+        has_mask_ && mask.at.strides[3] != 1 && mask.shape[3] != 1) {
       mask = planner.copy_with_aligned_rows(mask, 3);
     }
     operands_ = step.operands;
@@ -105,6 +111,7 @@ class AttentionKernel : public Kernel {
           sizes_.fitted(layout, planner.gpu()).value_or(layouts_.empty() ? layout : layouts_[0]));
     }
     if (planner.gpu().has_wgmma() && suits_wgmma()) use_wgmma(planner.gpu());
+    if (may_decode(planner.examples().size())) add_layout_by_group(planner, step);
     RegionSpec spec(step, planner.buffers());
     spec.bake = false;
     spec.quick = true;
@@ -125,13 +132,14 @@ class AttentionKernel : public Kernel {
 using Element = {};
 using Mask = {};
 static constexpr bool kHasMask = {}, kCausal = {}, kZeroIfAllMasked = {}, kZeroIfNan = {};
-static constexpr bool kReplaces = {};
+static constexpr bool kReplaces = {}, kHasLengths = {}, kSplitsKeys = {};
 static float replaces_up_to() {{ return __uint_as_float({}); }}
 static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, kKeys = {};
 {}}};
 )",
-        memory_type(dtype_), memory_type(mask_dtype_), has_mask(), op_.causal_offset.has_value(),
-        op_.zero_if_all_masked, op_.zero_if_nan, op_.replaces_up_to.has_value(),
+        memory_type(dtype_), memory_type(mask_dtype_), has_mask_,
+        op_.causal_offset && !layout.by_group, op_.zero_if_all_masked, op_.zero_if_nan,
+        op_.replaces_up_to.has_value(), op_.has_lengths, layout.by_group,
         std::bit_cast<uint32_t>(op_.replaces_up_to.value_or(0)), sizes_.head, sizes_.value,
         layout.query_warps, layout.key_warps, layout.keys, engine);
     return anchor_module(hopper ? "attention_hopper" : "attention",
@@ -139,16 +147,22 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
                          config + epilogue_.source, layout.threads(), layout.resident);
   }
 
-  std::vector<int> generic_variants() const override { return {0, 1}; }
+  std::vector<int> generic_variants() const override {
+    if (!layouts_.back().by_group) return {0, 1};
+    return queries() == 1 ? std::vector{last_variant()} : std::vector{0, 1, last_variant()};
+  }
 
   Choice choose(Symbols symbols) const override {
+    if (decodes(symbols)) return {last_variant()};
     const bool few = blocks(layouts_[1], symbols) <= int64_t{2} * multiprocessors_ ||
                      operands_[0].shape[2].evaluate(symbols) <= 16;
     return {few ? 1 : 0};
   }
 
-  std::vector<Choice> candidates(Symbols /*symbols*/) const override {
-    std::vector<Choice> choices(layouts_.size());
+  std::vector<Choice> candidates(Symbols symbols) const override {
+    // A step of decoding is timed at one length, or at none, and then runs at all.
+    if (decodes(symbols)) return {};
+    std::vector<Choice> choices(layouts_.size() - (layouts_.back().by_group ? 1 : 0));
     for (int variant = 0; variant < std::ssize(choices); ++variant)
       choices[variant].variant = variant;
     return choices;
@@ -163,7 +177,9 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
   std::string describe(const Choice& choice) const override {
     const Layout& layout = layouts_[choice.variant];
     return fmt::format("warps {}x{} keys {}{}", layout.query_warps, layout.key_warps, layout.keys,
-                       layout.stages > 0 ? " wgmma" : "");
+                       layout.stages > 0 ? " wgmma"
+                       : layout.by_group ? " by group"
+                                         : "");
   }
 
   Launch bind(const Choice& choice, const Bindings& bindings) const override {
@@ -176,24 +192,29 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
           bindings(at.strides[0]), bindings(at.strides[1]), bindings(at.strides[2])};
     };
     AttentionProblem problem{operand(0, dtype_), operand(1, dtype_), operand(2, dtype_)};
-    if (has_mask()) {
-      problem.mask = operand(3, mask_dtype_);
-      const int64_t starts = bindings(operands_[3].at.offset) | problem.mask.batch_pitch |
-                             problem.mask.head_pitch | problem.mask.row_pitch;
-      problem.mask_is_aligned = starts % 2 == 0 ? 1 : 0;
+    if (has_mask_) problem.mask = operand(3, mask_dtype_);
+    if (op_.has_lengths && !bindings.are_placeholders) {
+      const ir::Strided& lengths = operands_.back();
+      problem.lengths =
+          static_cast<const int*>(bindings.pointer(lengths.buffer)) + bindings(lengths.at.offset);
     }
-    const int64_t heads = operands_[0].shape[1].constant();
-    problem.queries = bindings(operands_[0].shape[2]);
+    problem.queries = bindings(queries());
     problem.keys = bindings(operands_[1].shape[2]);
     problem.causal_offset = bindings(op_.causal_offset.value_or(0));
-    problem.tiles = small_divisor(ceil_div(problem.queries, layout.queries()));
-    problem.heads = small_divisor(heads);
-    problem.heads_per_key_head = small_divisor(heads / operands_[1].shape[1].constant());
+    problem.heads = small_divisor(operands_[0].shape[1].constant());
+    problem.heads_per_key_head = small_divisor(group());
     problem.scale = static_cast<float>(op_.scale);
     Launch launch{.blocks = blocks(layout, bindings.symbols),
                   .width = layout.threads(),
                   .shared_bytes = static_cast<int>(sizes_.shared_bytes(layout)),
                   .body = epilogue_.bind(bindings)};
+    if (layout.by_group) bind_by_group(problem, launch, bindings);
+    problem.tiles = small_divisor(ceil_div(problem.queries, layout.queries()));
+    if (has_mask_) {
+      const int64_t starts = bindings(operands_[3].at.offset) | problem.mask.batch_pitch |
+                             problem.mask.head_pitch | problem.mask.row_pitch;
+      problem.mask_is_aligned = starts % 2 == 0 ? 1 : 0;
+    }
     if (layout.stages == 0) {
       launch.set_problem(problem);
       return launch;
@@ -212,7 +233,53 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
   }
 
  private:
-  bool has_mask() const { return operands_.size() > 3; }
+  const ir::Dim& queries() const { return operands_[0].shape[2]; }
+  int64_t group() const {
+    return operands_[0].shape[1].constant() / operands_[1].shape[1].constant();
+  }
+  int last_variant() const { return static_cast<int>(layouts_.size()) - 1; }
+
+  /// Whether one query may meet many keys.
+  bool may_decode(size_t symbols) const {
+    return queries().evaluate(std::vector<int64_t>(symbols, 1)) == 1 &&
+           operands_[1].shape[2] != queries();
+  }
+  bool decodes(Symbols symbols) const {
+    return layouts_.back().by_group && queries().evaluate(symbols) == 1;
+  }
+
+  int64_t floats_per_split() const {
+    return std::min<int64_t>(group(), 16) * (round_up(sizes_.value, 16) + kTilePadding);
+  }
+
+  void add_layout_by_group(Planner& planner, ir::Step& step) {
+    std::optional<Layout> layout = sizes_.fitted({1, 8, 16}, planner.gpu());
+    if (!layout) layout = sizes_.fitted({1, 2, 16}, planner.gpu());
+    if (!layout) return;
+    layout->by_group = true;
+    layouts_.push_back(*layout);
+    partials_ = planner.add_scratch(DType::Float32, multiprocessors_ * floats_per_split());
+    step.operands.push_back({partials_});
+  }
+
+  void bind_by_group(AttentionProblem& problem, Launch& launch, const Bindings& bindings) const {
+    for (AttentionProblem::Operand* by_head : {&problem.q, &problem.mask}) {
+      by_head->row_pitch = std::exchange(by_head->head_pitch, by_head->head_pitch * group());
+    }
+    if (op_.causal_offset && !op_.has_lengths) {
+      problem.keys = std::clamp<int64_t>(problem.causal_offset + 1, 0, problem.keys);
+    }
+    problem.queries = group();
+    problem.heads = small_divisor(operands_[1].shape[1].constant());
+    problem.heads_per_key_head = small_divisor(1);
+    problem.partials = static_cast<float*>(bindings.pointer(partials_));
+    problem.arrivals = reinterpret_cast<unsigned*>(bindings.arrivals);  // NOLINT(*-no-int-to-ptr)
+    // The grid suits every length, and the blocks that a length does not need end at once.
+    const int64_t most = std::min({kMostKeySplits, launch.shared_bytes / (4 * floats_per_split()),
+                                   int64_t{checked_int(problem.keys)} / 64});
+    launch.split_k = static_cast<int>(std::max<int64_t>(
+        std::min(multiprocessors_ / std::max<int64_t>(launch.blocks, 1), most), 1));
+  }
 
   /// wgmma cannot transpose 32-bit values, and TMA cannot repeat a row.
   bool suits_wgmma() const {
@@ -223,7 +290,7 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
   }
 
   void use_wgmma(const GpuInfo& gpu) {
-    const auto mask_element = static_cast<int64_t>(has_mask() ? element_size(mask_dtype_) : 0);
+    const auto mask_element = static_cast<int64_t>(has_mask_ ? element_size(mask_dtype_) : 0);
     for (const Layout& layout : kWgmmaLayouts) {
       if (const auto fitted = sizes_.fitted_for_wgmma(layout, mask_element, gpu)) {
         layouts_.push_back(*fitted);
@@ -234,17 +301,23 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
 
   int64_t blocks(const Layout& layout, Symbols symbols) const {
     const ir::Shape& q = operands_[0].shape;
+    if (layout.by_group) {
+      return q[0].evaluate(symbols) * (q[1].constant() / group()) *
+             ceil_div(group(), layout.queries());
+    }
     return q[0].evaluate(symbols) * q[1].constant() *
            ceil_div(q[2].evaluate(symbols), layout.queries());
   }
 
   ir::Attention op_;
   DType dtype_;
+  bool has_mask_;
   DType mask_dtype_;
   HeadSizes sizes_;
   int multiprocessors_;
   std::vector<ir::Strided> operands_;
   std::vector<Layout> layouts_;
+  int partials_ = 0;
   Body epilogue_;
 };
 

@@ -267,8 +267,7 @@ Gemm describe_gemm(Planner& planner, ir::Step& step, int width) {
   const Dim end = gemm.b.offset + ceil_div(gemm.n, group) * group * gemm.b.pitch;
   gemm.width = width;
   gemm.can_persist = gemm.unit == MathUnit::Wgmma && gemm.batch[0] == 1 && gemm.batch[1] == 1 &&
-                     planner.is_constant(gemm.b.buffer) && end.is_constant();
-  if (gemm.can_persist) planner.extend_constant(gemm.b.buffer, end.constant());
+                     end.is_constant() && planner.extend_weights(gemm.b.buffer, end.constant());
   return gemm;
 }
 

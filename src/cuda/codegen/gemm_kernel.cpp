@@ -1,4 +1,4 @@
-// The kernels of device/gemm*.cuh.
+// The kernels of kernels/gemm*.cuh.
 #include <algorithm>
 #include <cmath>
 #include <utility>

@@ -23,6 +23,7 @@ struct Bindings {
   uint64_t error_word = 0;              ///< Where a kernel leaves the address of a message.
   uint64_t arrivals = 0;                ///< `kArrivalCounters` 32-bit zeros.
   uint64_t library_scratch = 0;         ///< For a step that a library runs.
+  bool are_placeholders = false;        ///< Whether the inputs are noise, which gives no lengths.
 
   int64_t operator()(const ir::Dim& dim) const { return dim.evaluate(symbols); }
   void* pointer(int buffer, int64_t byte_offset = 0) const {

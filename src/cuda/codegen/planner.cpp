@@ -24,14 +24,32 @@ bool has_constant_sizes(const ir::Region& region) {
 
 }  // namespace
 
+Planner::Planner(KernelPlan& plan, const PlanOptions& options, std::span<const ir::Step> steps)
+    : plan_(plan), options_(options), readers_(plan.schedule.buffers.size()) {
+  for (const ir::Step& step : steps) {
+    for (const int buffer : ir::buffers_read(step)) ++readers_[buffer];
+  }
+}
+
 int Planner::add_scratch(DType dtype, const ir::Dim& elements) {
   plan_.schedule.buffers.push_back({ir::Buffer::Kind::Temporary, dtype, elements});
   return static_cast<int>(buffers().size()) - 1;
 }
 
-void Planner::extend_constant(int buffer, int64_t elements) {
+int Planner::add_weight_scratch(DType dtype, int64_t elements, const ir::Dim& condition) {
+  const int buffer = add_scratch(dtype, condition * elements);
+  weight_scratch_[buffer] = condition;
+  return buffer;
+}
+
+bool Planner::extend_weights(int buffer, int64_t elements) {
   ir::Dim& held = plan_.schedule.buffers[buffer].elements;
-  held = max(held, elements);
+  if (const auto scratch = weight_scratch_.find(buffer); scratch != weight_scratch_.end()) {
+    held = scratch->second * std::max(held.upper_bound(), elements);
+    return true;
+  }
+  if (is_constant(buffer)) held = max(held, elements);
+  return is_constant(buffer);
 }
 
 ir::Region Planner::gather(const ir::Strided& source, const std::vector<CopyAxis>& axes) const {
@@ -54,7 +72,8 @@ ir::Region Planner::gather(const ir::Strided& source, const std::vector<CopyAxis
 
 int Planner::add_copy(ir::Region region) {
   const int source = std::get<ir::Access>(region.code.back().what).buffer;
-  const bool at_load = is_constant(source) && has_constant_sizes(region);
+  const bool at_load =
+      is_constant(source) && !setup_results_.contains(source) && has_constant_sizes(region);
   for (auto [it, end] = setups_of_source_.equal_range(source); at_load && it != end; ++it) {
     const ir::Region& earlier = plan_.setup_steps[it->second].region;
     if (earlier.shape == region.shape && earlier.code == region.code)
@@ -67,6 +86,7 @@ int Planner::add_copy(ir::Region region) {
   auto kernel = make_region_kernel(*this, step, /*bake=*/!at_load);
   if (at_load) {
     plan_.schedule.buffers[copy].kind = ir::Buffer::Kind::Constant;
+    setup_results_.insert(copy);
     setups_of_source_.emplace(source, plan_.setup_steps.size());
     plan_.setup_steps.push_back(std::move(step));
     plan_.setup_kernels.push_back(std::move(kernel));
@@ -120,25 +140,39 @@ void Planner::add(ir::Step step, std::unique_ptr<const Kernel> kernel) {
   plan_.kernels.push_back(std::move(kernel));
 }
 
+void Planner::add(ir::Step step) {
+  auto kernel = std::visit(
+      Overloaded{[&](std::monostate) { return make_region_kernel(*this, step); },
+                 [&](const ir::MatMul&) { return make_gemm_kernel(*this, step); },
+                 [&](const ir::Conv& conv) {
+                   return is_depthwise(conv, step, dtype(step.operands[0]))
+                              ? make_window_kernel(*this, step)
+                              : make_gemm_kernel(*this, step);
+                 },
+                 [&](const ir::Pool&) { return make_window_kernel(*this, step); },
+                 [&](const ir::Attention&) { return make_attention_kernel(*this, step); },
+                 [&](const ir::Recurrent&) { return make_recurrent_kernel(*this, step); },
+                 [&](const auto&) { return make_serial_kernel(*this, step); }},
+      step.anchor);
+  add(std::move(step), std::move(kernel));
+}
+
+void absorb_origins(ir::Step& step, const ir::Step& absorbed) {
+  for (const auto& origin : absorbed.origins) {
+    if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
+  }
+}
+
 KernelPlan plan_kernels(ir::Schedule schedule, const PlanOptions& options) {
   std::vector<ir::Step> steps = std::exchange(schedule.steps, {});
   KernelPlan plan{std::move(schedule)};
-  Planner planner(plan, options);
-  for (ir::Step& step : steps) {
-    auto kernel = std::visit(
-        Overloaded{[&](std::monostate) { return make_region_kernel(planner, step); },
-                   [&](const ir::MatMul&) { return make_gemm_kernel(planner, step); },
-                   [&](const ir::Conv& conv) {
-                     return is_depthwise(conv, step, planner.dtype(step.operands[0]))
-                                ? make_window_kernel(planner, step)
-                                : make_gemm_kernel(planner, step);
-                   },
-                   [&](const ir::Pool&) { return make_window_kernel(planner, step); },
-                   [&](const ir::Attention&) { return make_attention_kernel(planner, step); },
-                   [&](const ir::Recurrent&) { return make_recurrent_kernel(planner, step); },
-                   [&](const auto&) { return make_serial_kernel(planner, step); }},
-        step.anchor);
-    planner.add(std::move(step), std::move(kernel));
+  plan.has_exact_sizes = options.for_library;
+  Planner planner(plan, options, steps);
+  for (std::span<ir::Step> rest = steps; !rest.empty();) {
+    size_t planned = plan_weight_matmul(planner, rest);
+    if (planned == 0) planned = plan_cache_update(planner, rest);
+    if (planned == 0) planner.add(std::move(rest[0]));
+    rest = rest.subspan(std::max<size_t>(planned, 1));
   }
   return plan;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include <set>
 #include "cuda/codegen/kernel.h"
 #include "cuda/driver/gpu_info.h"
 
@@ -22,12 +23,15 @@ struct KernelPlan {
   /// tensor.
   std::vector<ir::Step> setup_steps;
   Kernels setup_kernels;
+  bool has_exact_sizes = false;  ///< Whether each set of symbols is a shape of its own.
 };
 
 struct PlanOptions {
   GpuInfo gpu;
   bool use_tf32 = true;
   bool deterministic = false;  ///< Whether scatters apply their updates in order.
+  /// Whether a library is to get every step that it accepts. Its plans are for exact sizes.
+  bool for_library = false;
 };
 
 KernelPlan plan_kernels(ir::Schedule schedule, const PlanOptions& options);
@@ -47,7 +51,7 @@ class Planner {
     std::optional<ir::Dim> present{};
   };
 
-  Planner(KernelPlan& plan, const PlanOptions& options) : plan_(plan), options_(options) {}
+  Planner(KernelPlan& plan, const PlanOptions& options, std::span<const ir::Step> steps);
 
   const PlanOptions& options() const { return options_; }
   const GpuInfo& gpu() const { return options_.gpu; }
@@ -59,8 +63,11 @@ class Planner {
   Symbols examples() const { return plan_.schedule.examples; }
 
   int add_scratch(DType dtype, const ir::Dim& elements);
-  /// Leaves room for at least this many elements. Those past the constant's own are never used.
-  void extend_constant(int buffer, int64_t elements);
+  /// Scratch for weights, at the sizes for which `condition` is 1. Elsewhere that is 0.
+  int add_weight_scratch(DType dtype, int64_t elements, const ir::Dim& condition);
+  /// Leaves room for at least this many elements, if the buffer is a constant or such scratch.
+  /// Those past its own are never used.
+  bool extend_weights(int buffer, int64_t elements);
   /// A region over `axes` whose last instruction loads from `source`, to be stored by `add_copy`.
   ir::Region gather(const ir::Strided& source, const std::vector<CopyAxis>& axes) const;
   /// Stores the region's last instruction densely in a new buffer, at load if it can.
@@ -75,12 +82,33 @@ class Planner {
 
   /// Ends the planning of a step, whose operands are now those that `kernel` reads and its scratch.
   void add(ir::Step step, std::unique_ptr<const Kernel> kernel);
+  /// Plans a step with the kernel for its kind.
+  void add(ir::Step step);
+  /// How many of the steps that the schedule came with read the buffer.
+  int readers(int buffer) const { return readers_[buffer]; }
 
  private:
   KernelPlan& plan_;
   const PlanOptions& options_;
   std::multimap<int, size_t> setups_of_source_;
+  std::set<int> setup_results_;
+  std::map<int, ir::Dim> weight_scratch_;  ///< With their conditions.
+  std::vector<int> readers_;
 };
+
+// These plan several steps together. Each looks at the first of `steps` and those that follow, and
+// returns how many it has planned.
+/// A product with weights, for few rows and for many, with the norm before it and a twin after it.
+size_t plan_weight_matmul(Planner& planner, std::span<const ir::Step> steps);
+/// The small steps that lead up to an attention and write its KV cache.
+size_t plan_cache_update(Planner& planner, std::span<const ir::Step> steps);
+
+/// Credits a step with the ONNX nodes of one whose work it does.
+void absorb_origins(ir::Step& step, const ir::Step& absorbed);
+
+/// One launch for regions that are independent and fold nothing.
+std::unique_ptr<const Kernel> make_side_by_side_kernel(const Planner& planner,
+                                                       std::span<const ir::Step> steps);
 
 // One for each kind of step. They may change its operands.
 std::unique_ptr<const Kernel> make_region_kernel(const Planner& planner, const ir::Step& step,

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
+#include "base/text.h"
 #include "cuda/codegen/planner.h"
 #include "cuda/codegen/region_writer.h"
 
@@ -17,17 +18,6 @@ constexpr int kMostThreads = 1024;
 int power_of_two_above(int64_t value, int limit) {
   return static_cast<int>(
       std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, 1, limit))));
-}
-
-/// Constants are asked for before the kernel waits for its inputs.
-void define_constants_then_await(RegionWriter& writer, const RegionSpec& spec,
-                                 uint32_t unknown_axes) {
-  writer.define(stored_values(spec.region.stores), [&](int index) {
-    const ir::Access* load = writer.plain_load(index);
-    return load != nullptr && spec.use(load->buffer).constant &&
-           (writer.varying(index) & unknown_axes) == 0;
-  });
-  writer.line("await_inputs();");
 }
 
 class RegionKernel : public Kernel {
@@ -59,12 +49,30 @@ extern "C" __global__ void __launch_bounds__({}) run(const __grid_constant__ Bod
   Body body_;
 };
 
+/// In a transposing copy, neighbouring threads go along the axis that is contiguous in the
+/// source. Each still stores a whole vector.
+std::vector<int> thread_order(const RegionSpec& spec) {
+  std::vector<int> axes(spec.region.shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  int across = -1;
+  for (const ir::Instruction& instruction : spec.region.code) {
+    const auto* load = std::get_if<ir::Access>(&instruction.what);
+    if (load == nullptr || !load->lookups.empty() || !spec.bake) continue;
+    const std::vector<ir::Dim>& strides = load->at.strides;
+    const auto unit = std::ranges::find(strides, ir::Dim(1));
+    if (unit == strides.end() || strides.back() == 0 || strides.back() == 1) continue;
+    across = static_cast<int>(unit - strides.begin());
+  }
+  if (across >= 0 && spec.region.shape[across].upper_bound() >= 8) {
+    std::rotate(axes.begin() + across, axes.begin() + across + 1, axes.end());
+  }
+  return axes;
+}
+
 /// A thread for each vector. For a scatter that must be `ordered`, a thread instead goes through
 /// all the points that may store to the same places.
-class MapKernel : public RegionKernel {
- public:
-  MapKernel(const RegionSpec& spec, bool ordered)
-      : RegionKernel("map", spec.region.shape, kMapThreads) {
+struct Map {
+  Map(const RegionSpec& spec, bool ordered) {
     RegionWriter writer(spec, spec.vector_width());
     std::vector<int> axes;
     std::vector<int> in_order;
@@ -73,16 +81,17 @@ class MapKernel : public RegionKernel {
       (ordered && !to.lookups.empty() && to.at.strides[axis] == 0 ? in_order : axes)
           .push_back(axis);
     }
-    threads_ = writer.extent(axes);
+    threads = writer.extent(axes);
     const auto write_point = [&] {
       writer.define(stored_values(spec.region.stores));
       for (const ir::Store& store : spec.region.stores) writer.store(store);
     };
-    writer.block("void run() const", [&] {
-      writer.line("const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x;");
-      writer.line("if (thread >= {}) return;", writer.size(threads_));
+    writer.block("void run(i64 block = blockIdx.x) const", [&] {
+      writer.line("const i64 thread = block * blockDim.x + threadIdx.x;");
+      writer.line("if (thread >= {}) return;", writer.size(threads));
       writer.coordinates("thread", axes);
-      define_constants_then_await(writer, spec, in_order.empty() ? 0 : ~0U);
+      writer.define_constants(in_order.empty() ? 0 : ~0U);
+      writer.line("await_inputs();");
       if (in_order.empty()) return write_point();
       writer.block(
           fmt::format("for (i64 at = 0; at < {}; ++at)", writer.size(writer.extent(in_order))),
@@ -91,7 +100,18 @@ class MapKernel : public RegionKernel {
             write_point();
           });
     });
-    set_body(std::move(writer).finish());
+    body = std::move(writer).finish();
+  }
+
+  Body body;
+  ir::Dim threads;
+};
+
+class MapKernel : public RegionKernel {
+ public:
+  MapKernel(const ir::Shape& shape, Map map)
+      : RegionKernel("map", shape, kMapThreads), threads_(std::move(map.threads)) {
+    set_body(std::move(map.body));
   }
 
   Launch bind(const Choice& /*choice*/, const Bindings& bindings) const override {
@@ -101,27 +121,71 @@ class MapKernel : public RegionKernel {
   }
 
  private:
-  /// In a transposing copy, neighbouring threads go along the axis that is contiguous in the
-  /// source. Each still stores a whole vector.
-  static std::vector<int> thread_order(const RegionSpec& spec) {
-    std::vector<int> axes(spec.region.shape.size());
-    std::iota(axes.begin(), axes.end(), 0);
-    int across = -1;
-    for (const ir::Instruction& instruction : spec.region.code) {
-      const auto* load = std::get_if<ir::Access>(&instruction.what);
-      if (load == nullptr || !load->lookups.empty() || !spec.bake) continue;
-      const std::vector<ir::Dim>& strides = load->at.strides;
-      const auto unit = std::ranges::find(strides, ir::Dim(1));
-      if (unit == strides.end() || strides.back() == 0 || strides.back() == 1) continue;
-      across = static_cast<int>(unit - strides.begin());
+  ir::Dim threads_;
+};
+
+/// Each map has a range of the blocks.
+class SideBySideKernel : public Kernel {
+ public:
+  SideBySideKernel(const Planner& planner, std::span<const ir::Step> steps) {
+    for (const ir::Step& step : steps) {
+      RegionSpec spec(step, planner.buffers());
+      spec.merge_rows();
+      parts_.push_back({Map(spec, planner.options().deterministic), step.copies_input,
+                        step.region.stores[0].to.buffer});
     }
-    if (across >= 0 && spec.region.shape[across].upper_bound() >= 8) {
-      std::rotate(axes.begin() + across, axes.begin() + across + 1, axes.end());
-    }
-    return axes;
   }
 
-  ir::Dim threads_;
+  std::string source(int /*variant*/) const override {
+    std::string bodies;
+    std::string members;
+    std::string calls;
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      bodies += fmt::format("namespace part{} {{\n{}}}\n", i, parts_[i].map.body.source);
+      members += fmt::format("i64 blocks{0}; part{0}::Body body{0};\n", i);
+      calls += fmt::format(
+          "if (block < parts.blocks{0}) return parts.body{0}.run(block);\nblock -= "
+          "parts.blocks{0};\n",
+          i);
+    }
+    return fmt::format(R"(#include "cuda/kernels/region.cuh"
+using namespace subito::cuda;
+{}struct Parts {{
+{}}};
+extern "C" __global__ void __launch_bounds__({}) run(const __grid_constant__ Parts parts) {{
+i64 block = blockIdx.x;
+{}}}
+)",
+                       bodies, members, kThreads, calls);
+  }
+
+  std::string describe(Symbols symbols) const override {
+    return "maps " + join(parts_, " ", [&](const Part& part) {
+             return std::to_string(part.map.threads.evaluate(symbols));
+           });
+  }
+
+  Launch bind(const Choice& /*choice*/, const Bindings& bindings) const override {
+    Launch launch{.width = kThreads};
+    for (const Part& part : parts_) {
+      const bool is_in_place =
+          part.copied && bindings.addresses[*part.copied] == bindings.addresses[part.target];
+      const int64_t blocks = is_in_place ? 0 : ceil_div(bindings(part.map.threads), kThreads);
+      launch.blocks += blocks;
+      launch.body.push_back(blocks);
+      std::ranges::copy(part.map.body.bind(bindings), std::back_inserter(launch.body));
+    }
+    return launch;
+  }
+
+ private:
+  static constexpr int kThreads = 128;
+  struct Part {
+    Map map;
+    std::optional<int> copied;
+    int target;
+  };
+  std::vector<Part> parts_;
 };
 
 /// Each item, a point of the kept axes, has lanes that share out the reduced axes. They lie along x
@@ -154,7 +218,8 @@ class ReductionKernel : public RegionKernel {
       writer.line("const i64 items = {}, length = {};", writer.size(items_), writer.size(length_));
       writer.coordinates("least(item, items - 1)", kept);
       if (in_registers_) writer.coordinates("least<i64>(lane, length - 1)", reduced_);
-      define_constants_then_await(writer, spec, in_registers_ ? 0 : region.reduced);
+      writer.define_constants(in_registers_ ? 0 : region.reduced);
+      writer.line("await_inputs();");
       for (const std::vector<int>& folds : fold_rounds(region)) write_folds(writer, region, folds);
       write_stores(writer, region);
     });
@@ -189,23 +254,6 @@ class ReductionKernel : public RegionKernel {
   }
 
  private:
-  /// The folds, grouped by how many others they wait for.
-  static std::vector<std::vector<int>> fold_rounds(const ir::Region& region) {
-    std::vector<std::vector<int>> rounds;
-    std::vector<size_t> depth;
-    for (const ir::Instruction& instruction : region.code) {
-      size_t deepest = 0;
-      for (const int operand : dependencies(instruction))
-        deepest = std::max(deepest, depth[operand]);
-      if (std::holds_alternative<ir::Instruction::Reduce>(instruction.what)) {
-        rounds.resize(std::max(rounds.size(), ++deepest));
-        rounds[deepest - 1].push_back(static_cast<int>(depth.size()));
-      }
-      depth.push_back(deepest);
-    }
-    return rounds;
-  }
-
   /// Runs `body` at each of this lane's points, with `wanted` defined.
   void for_each_point(RegionWriter& writer, const ir::Region& region,
                       const std::vector<int>& wanted, const std::function<void()>& body) const {
@@ -290,11 +338,17 @@ class ReductionKernel : public RegionKernel {
 
 std::unique_ptr<const Kernel> make_region_kernel(const Planner& planner, const ir::Step& step,
                                                  bool bake) {
+  if (step.copies_input) return make_side_by_side_kernel(planner, {&step, 1});
   RegionSpec spec(step, planner.buffers());
   spec.bake = bake;
   if (step.region.reduced != 0) return std::make_unique<ReductionKernel>(spec, planner.gpu());
   spec.merge_rows();
-  return std::make_unique<MapKernel>(spec, planner.options().deterministic);
+  return std::make_unique<MapKernel>(spec.region.shape, Map(spec, planner.options().deterministic));
+}
+
+std::unique_ptr<const Kernel> make_side_by_side_kernel(const Planner& planner,
+                                                       std::span<const ir::Step> steps) {
+  return std::make_unique<SideBySideKernel>(planner, steps);
 }
 
 }  // namespace subito::cuda

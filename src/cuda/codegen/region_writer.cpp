@@ -196,7 +196,9 @@ void RegionWriter::define_one(int index) {
     return {};
   };
   const std::string expression = std::visit(
-      Overloaded{[](Instruction::Anchor) { return std::string("anchor[v]"); },
+      Overloaded{[](Instruction::Anchor anchor) {
+                   return fmt::format("anchor[{} * kWidth + v]", anchor.index);
+                 },
                  [&](Instruction::Literal) { return literal(instruction); },
                  [&](const ir::Affine& at) { return lane_offset(at, vector); }, load,
                  [&](ir::Fn fn) {
@@ -245,7 +247,17 @@ void RegionWriter::store(const ir::Store& store) {
   const ir::Access& to = store.to;
   const std::string base = pointer(to.buffer);
   const DType dtype = spec_.use(to.buffer).dtype;
-  if (!to.lookups.empty()) {
+  const bool moves_whole =
+      to.at.strides.back() == 1 && !store.combine &&
+      std::ranges::none_of(to.lookups, [&](auto& l) { return is_vector(l.index); });
+  if (!to.lookups.empty() && moves_whole) {
+    block("", [&] {
+      line("{} stored[kWidth];", register_name(dtype));
+      for_lanes(fmt::format("stored[v] = {};", value(store.value)));
+      line("const Address to = {};", address(to, false));
+      line("if (to.valid) store({} + to.offset, count, stored);", base);
+    });
+  } else if (!to.lookups.empty()) {
     const std::string write =
         store.combine ? fmt::format("combine<{}>", function_name(*store.combine)) : "write";
     for_lanes(fmt::format("{}.{}({}, {});", address(to, true), write, base, value(store.value)));
@@ -285,6 +297,29 @@ std::vector<int> stored_values(std::span<const ir::Store> stores) {
     for (const auto& lookup : store.to.lookups) values.push_back(lookup.index);
   }
   return values;
+}
+
+std::vector<std::vector<int>> fold_rounds(const ir::Region& region) {
+  std::vector<std::vector<int>> rounds;
+  std::vector<size_t> depth;
+  for (const Instruction& instruction : region.code) {
+    size_t deepest = 0;
+    for (const int operand : dependencies(instruction)) deepest = std::max(deepest, depth[operand]);
+    if (std::holds_alternative<Instruction::Reduce>(instruction.what)) {
+      rounds.resize(std::max(rounds.size(), ++deepest));
+      rounds[deepest - 1].push_back(static_cast<int>(depth.size()));
+    }
+    depth.push_back(deepest);
+  }
+  return rounds;
+}
+
+void RegionWriter::define_constants(uint32_t unknown_axes) {
+  define(stored_values(region_.stores), [&](int index) {
+    const ir::Access* load = plain_load(index);
+    return load != nullptr && spec_.use(load->buffer).constant &&
+           (varying(index) & unknown_axes) == 0;
+  });
 }
 
 Body write_epilogue(const RegionSpec& spec, int width) {
@@ -328,9 +363,9 @@ Body write_epilogue(const RegionSpec& spec, int width) {
   write_fetch("OfColumn", "fetch_column", by_column);
   write_fetch("OfRow", "fetch_row", by_row);
   writer.block(
-      "template <class T>\nvoid finish(i64 row, i64 column, int available, const OfColumn& "
+      "template <class T, int N>\nvoid finish(i64 row, i64 column, int available, const OfColumn& "
       "of_column, "
-      "const OfRow& of_row, const T (&anchor)[kWidth]) const",
+      "const OfRow& of_row, const T (&anchor)[N]) const",
       [&] {
         begin();
         unpack("of_column", by_column);

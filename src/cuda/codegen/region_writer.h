@@ -81,6 +81,8 @@ class RegionWriter {
   /// Defines what `wanted` depends on, and those of them that `only` accepts, unless defined
   /// already.
   void define(std::span<const int> wanted, const std::function<bool(int)>& only = {});
+  /// Defines the plain loads of constants, which a kernel asks for before it waits for its inputs.
+  void define_constants(uint32_t unknown_axes = 0);
   /// For the instructions that the caller defines.
   void mark_defined(int instruction) { defined_[instruction] = true; }
   /// Runs `body` in a block, after which its definitions are forgotten.
@@ -122,6 +124,9 @@ class RegionWriter {
 std::vector<int> dependencies(const ir::Instruction& instruction);
 /// The instructions that stores need: their values and their indices.
 std::vector<int> stored_values(std::span<const ir::Store> stores);
+
+/// The folds, grouped by how many others they wait for.
+std::vector<std::vector<int>> fold_rounds(const ir::Region& region);
 
 /// The epilogue that kernels/tile.cuh describes. The spec's rows have been merged.
 Body write_epilogue(const RegionSpec& spec, int width);

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <tuple>
 #include "base/error.h"
 
 namespace subito::cuda {
@@ -64,6 +65,15 @@ CUgraphNode add_kernel(CUgraph graph, const KernelCall& call, CUgraphNode previo
 }
 
 }  // namespace
+
+bool KernelCall::has_node_like(const KernelCall& other) const {
+  const auto form = [](const KernelCall& call) {
+    const Launch& it = call.launch;
+    return std::tuple(call.function, call.has_kernel(), call.library.has_value(), it.cooperative,
+                      it.clustered ? it.split_k : 0);
+  };
+  return form(*this) == form(other);
+}
 
 void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream,
             const KernelCall* previous) {

@@ -22,6 +22,9 @@ struct KernelCall {
   std::optional<LibraryCall> library{};  ///< It goes before the kernel.
 
   bool has_kernel() const { return launch.blocks != 0; }
+  bool is_empty() const { return !has_kernel() && !library; }
+  /// Whether a graph's node for this call can be made into the other.
+  bool has_node_like(const KernelCall& other) const;
   /// Whether its kernel may run beside a neighbour's start or end.
   bool can_overlap() const { return has_kernel() && !launch.cooperative; }
 };
@@ -38,7 +41,7 @@ class CallGraph {
  public:
   CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu);
 
-  /// Gives call number `index` new arguments. Replays already begun keep the old ones.
+  /// Changes call number `index` to one with a like node. Replays already begun keep the old ones.
   void update(size_t index, const KernelCall& call);
   /// Does ahead of time what the first replay would have to.
   void upload(CUstream stream) const;

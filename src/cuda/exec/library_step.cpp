@@ -29,7 +29,7 @@ SideKernel::SideKernel(ir::Region region, const CudaProgram& program, DType scra
   }
   for (ir::Store& store : region.stores) renumber(store.to);
   const PlanOptions options;
-  kernel_ = make_region_kernel(Planner(plan, options), {.region = std::move(region)}, false);
+  kernel_ = make_region_kernel(Planner(plan, options, {}), {.region = std::move(region)}, false);
   module_ = modules.load({kernel_->source(0)}, ModuleCache::For::Tuner)[0];
 }
 

@@ -5,7 +5,9 @@
 
 #include "cuda/codegen/planner.h"
 #include "cuda/driver/memory.h"
+#include "cuda/exec/free_sizes.h"
 #include "cuda/exec/launch.h"
+#include "cuda/exec/weights.h"
 #include "cuda/jit/module_cache.h"
 #include "runtime/memory_plan.h"
 
@@ -24,10 +26,13 @@ struct Selection {
 /// size, so that compute-sanitizer sees a kernel that strays from one.
 bool isolates_buffers();
 
+/// A program, and the values of its symbols but for the free ones.
+using ShapeKey = std::pair<int64_t, std::vector<int64_t>>;
+
 /// A plan with its generic kernels loaded and its weights on the GPU.
 class CudaProgram : public Program {
  public:
-  CudaProgram(KernelPlan plan, ModuleCache& modules, const Budget& budget);
+  CudaProgram(KernelPlan plan, ModuleCache& modules, WeightAccount& account);
 
   /// Unlike its address, never that of another program.
   int64_t id() const { return id_; }
@@ -36,7 +41,9 @@ class CudaProgram : public Program {
   size_t step_count() const { return plan_.kernels.size(); }
   const Kernel& kernel(size_t step) const { return *plan_.kernels[step]; }
   /// By buffer, with only the constants filled in.
-  const std::vector<uint64_t>& constant_addresses() const { return addresses_; }
+  const std::vector<uint64_t>& constant_addresses() const { return weights_.addresses; }
+  const FreeSizes& free_sizes() const { return free_sizes_; }
+  ShapeKey key(Symbols symbols) const { return {id_, free_sizes_.without_free(symbols)}; }
 
   /// A buffer that is an input or an output, and the steps that touch it.
   struct Boundary {
@@ -47,22 +54,21 @@ class CudaProgram : public Program {
 
   /// The generic tier's choice for these sizes.
   Selection select(size_t step, Symbols symbols) const;
+  /// Empty for a step that does not run at these sizes.
   KernelCall call(size_t step, const Selection& selection, const Bindings& bindings) const;
 
  private:
-  /// Returns the modules of the setup steps.
-  std::vector<std::shared_ptr<const Module>> load_modules(ModuleCache& modules);
-  void place_constants(const Budget& budget, CUstream stream);
-  void run_setup(std::span<const std::shared_ptr<const Module>> modules, const Budget& budget,
-                 CUstream stream);
+  /// Returns the modules of `more`.
+  std::vector<std::shared_ptr<const Module>> load_modules(ModuleCache& modules,
+                                                          const std::vector<std::string>& more);
   void find_boundaries();
 
   int64_t id_;
   KernelPlan plan_;
   MemoryPlan memory_;
   std::vector<std::vector<std::shared_ptr<const Module>>> generic_;  ///< By step and variant.
-  std::vector<std::unique_ptr<DeviceMemory>> weights_;
-  std::vector<uint64_t> addresses_;
+  FreeSizes free_sizes_;
+  Weights weights_;
   std::vector<Boundary> boundaries_;
 };
 

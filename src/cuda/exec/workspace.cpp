@@ -17,8 +17,9 @@ Workspace::Workspace(const Budget& budget, CUstream stream)
   take_failure();
 }
 
-Workspace::Placement Workspace::place(const CudaProgram& program, Symbols symbols) const {
-  const MemoryPlan::Layout layout = program.memory().evaluate(symbols);
+Workspace::Placement Workspace::place(const CudaProgram& program, Symbols symbols,
+                                      std::span<const int64_t> room) const {
+  const MemoryPlan::Layout layout = program.memory().evaluate(symbols, room);
   Placement placement{program.constant_addresses(), static_cast<size_t>(layout.bytes)};
   for (size_t index = 0; index < placement.addresses.size(); ++index) {
     const ir::Buffer& buffer = program.schedule().buffers[index];

@@ -21,8 +21,9 @@ class Workspace {
     uint64_t library_scratch = 0;
     std::vector<std::unique_ptr<DeviceMemory>> isolated{};
   };
-  /// It must `follow` before it is used.
-  Placement place(const CudaProgram& program, Symbols symbols) const;
+  /// It must `follow` before it is used. `room` is as in `MemoryPlan::evaluate`.
+  Placement place(const CudaProgram& program, Symbols symbols,
+                  std::span<const int64_t> room = {}) const;
   /// Moves the temporaries to where the arena now is. Returns whether anything had moved.
   bool follow(const CudaProgram& program, Placement& placement) const;
   Bindings bindings(const Placement& placement, Symbols symbols) const;

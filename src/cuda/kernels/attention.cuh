@@ -12,8 +12,8 @@ template <class Config>
 class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 * 16> {
   using Rows = AttentionBlock::AttentionRows;
   using Rows::batch_, Rows::first_query_, Rows::head_, Rows::key_head_, Rows::key_warp_;
+  using Rows::first_key_, Rows::sums_;
   using Rows::keys_, Rows::kQueries, Rows::kThreads, Rows::lane_, Rows::p_, Rows::query_warp_;
-  using Rows::sums_;
 
  public:
   using T = typename Config::Element;
@@ -26,14 +26,30 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
 
   AttentionBlock(const AttentionProblem& p, char* shared) : Rows(p), shared_(shared) {}
 
+  /// Brings the first rounds into L2. A cache was written long ago, but for its last token.
+  void prefetch() const {
+    const auto ask = [&](const AttentionProblem::Operand& from, int size) {
+      const int lines = (size * sizeof(T) + 127) / 128;
+      const int rows = least<i64>(keys_ - first_key_, 2 * kKeysPerRound);
+      const T* const first = static_cast<const T*>(from.data) + batch_ * from.batch_pitch +
+                             key_head_ * from.head_pitch + first_key_ * from.row_pitch;
+      for (int i = threadIdx.x; i < rows * lines; i += kThreads) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + i / lines * from.row_pitch +
+                                                      i % lines * (128 / sizeof(T))));
+      }
+    };
+    ask(p_.k, Config::kHead);
+    ask(p_.v, Config::kValue);
+  }
+
   void attend() {
     copy_rows<kQueries, Config::kHead>(shared_, kHeadPitch, p_.q, head_, first_query_, p_.queries);
     copy_round(0);
-    for (int round = 0; static_cast<i64>(round) * kKeysPerRound < keys_; ++round) {
+    for (int round = 0; first_key_of(round) < keys_; ++round) {
       await_copies<0>();
       __syncthreads();
       copy_round(round + 1);
-      const i64 first_key = static_cast<i64>(round) * kKeysPerRound + key_warp_ * Config::kKeys;
+      const i64 first_key = first_key_of(round) + key_warp_ * Config::kKeys;
       if (first_key >= keys_ || first_query_ + query_warp_ * 16 >= p_.queries) continue;
       const auto added = this->fetch_mask(first_key);
       float scores[Config::kKeys / 8][4] = {};
@@ -46,6 +62,7 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
   }
 
  private:
+  i64 first_key_of(int round) const { return first_key_ + static_cast<i64>(round) * kKeysPerRound; }
   char* key_stage(int round) const {
     return shared_ + kQueries * kHeadPitch + round % 2 * kKeysPerRound * (kHeadPitch + kValuePitch);
   }
@@ -70,7 +87,7 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
   }
 
   void copy_round(int round) const {
-    const i64 first = static_cast<i64>(round) * kKeysPerRound;
+    const i64 first = first_key_of(round);
     if (first < keys_) {
       copy_rows<kKeysPerRound, Config::kHead>(key_stage(round), kHeadPitch, p_.k, key_head_, first,
                                               keys_);
@@ -140,7 +157,9 @@ template <class Config, class Epilogue>
 void attention(const AttentionProblem& p, const Epilogue& epilogue) {
   extern __shared__ __align__(16) char shared[];
   AttentionBlock<Config> block(p, shared);
+  if (Config::kSplitsKeys && block.find_keys()) block.prefetch();
   await_inputs();
+  if (!block.find_keys()) return;
   block.attend();
   block.write(epilogue, reinterpret_cast<float*>(shared));
 }

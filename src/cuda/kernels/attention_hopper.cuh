@@ -44,6 +44,9 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
       const auto added = this->fetch_mask(first_key);
       typename Rows::Scores scores;
       ring_.filled(at.stage).wait(at.parity);
+      if (Config::kHasLengths && first_key + Config::kKeys > this->length_) {
+        clear_values(at.stage, this->length_ - first_key);
+      }
       score(scores, at.stage);
       if (kThreads > 128) refill();
       this->weigh(scores, added, first_key);
@@ -86,6 +89,21 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
     const int first_key = round * Config::kKeys;
     copy(keys(stage), kHeadPanels, kPanelBytes, maps_.k, p_.k, this->key_head_, first_key);
     copy(values(stage), kValuePanels, kPanelBytes, maps_.v, p_.v, this->key_head_, first_key);
+  }
+
+  /// The unused part of a cache may hold NaN, which a weight of zero would not hide.
+  void clear_values(int stage, int first_row) const {
+    for (int byte = first_row * kStageBytes + threadIdx.x * 16; byte < kPanelBytes;
+         byte += kThreads * 16) {
+#pragma unroll
+      for (int panel = 0; panel < kValuePanels; ++panel) {
+        asm volatile(
+            "st.shared.v4.b32 [%0], {0, 0, 0, 0};" ::"r"(values(stage) + panel * kPanelBytes + byte)
+            : "memory");
+      }
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
   }
 
   void score(typename Rows::Scores& scores, int stage) const {
@@ -146,6 +164,7 @@ void attention_hopper(const MappedAttentionProblem& p, const Epilogue& epilogue)
   HopperAttentionBlock<Config> block(p, shared);
   __syncthreads();
   await_inputs();
+  block.find_keys();
   block.attend();
   block.write(epilogue, reinterpret_cast<float*>(shared + kBarrierBytes));
 }

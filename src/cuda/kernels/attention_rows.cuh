@@ -3,10 +3,11 @@
 //
 // `Config` has Element, Mask, kHasMask, kCausal, kZeroIfAllMasked, kZeroIfNan, kReplaces and its
 // `replaces_up_to()`, kHead and kValue (the sizes), kQueryWarps, kKeyWarps, and kKeys, the keys
-// that a warp takes at a time.
+// that a warp takes at a time. With kHasLengths each row of the batch has its own number of keys.
+// With kSplitsKeys, which is never causal, the blocks along z share the keys out if there are many.
 #pragma once
 
-#include "cuda/kernels/tile.cuh"
+#include "cuda/kernels/mma.cuh"
 
 namespace subito::cuda {
 
@@ -14,6 +15,33 @@ namespace subito::cuda {
 template <class Config, int Width>
 class AttentionRows {
  public:
+  /// Finds the block's keys, and returns whether it has a part in the result. Before the kernel has
+  /// awaited its inputs, that is a guess.
+  bool find_keys() {
+    length_ = p_.keys;
+    causal_offset_ = p_.causal_offset;
+    if constexpr (Config::kHasLengths) {
+      const i64 given = p_.lengths != nullptr
+                            ? *static_cast<const volatile int*>(p_.lengths + batch_)
+                            : p_.queries;
+      length_ = max(0LL, least(given, p_.keys));
+      causal_offset_ = max(length_ - p_.queries, p_.causal_offset);
+    }
+    // Merging costs about as much as a second round of keys.
+    if (Config::kSplitsKeys && length_ > 2 * kLeastSplit) {
+      const unsigned all = length_;
+      const unsigned share = max(kLeastSplit, (all - 1) / gridDim.z / 16 * 16 + 16);
+      splits_ = (all - 1) / share + 1;
+      first_key_ = static_cast<i64>(blockIdx.z) * share;
+      length_ = least(length_, first_key_ + share);
+    } else {
+      splits_ = 1;
+      first_key_ = 0;
+    }
+    keys_ = end_of_keys(first_query_ + kQueries - 1);
+    return !Config::kSplitsKeys || blockIdx.z < splits_;
+  }
+
   /// The whole block calls this, once nothing else uses the shared memory at `results`.
   template <class Epilogue>
   void write(const Epilogue& epilogue, float* results) {
@@ -38,8 +66,15 @@ class AttentionRows {
     Writer writer(epilogue, 0, Writer::kVectors);
     writer.prefetch(locate);
     __syncthreads();
+    const bool is_split = Config::kSplitsKeys && splits_ > 1;
+    if (is_split && !meet_other_splits(results)) return;
     writer.template write<float>(locate, [&](int row, int column, auto& values) {
-      merge(values, results + row * kResultPitch, column);
+      const float* const first = results + row * kResultPitch;
+      const float total = is_split ? merge(values, first, column, splits_, rows_per_split()).y
+                                   : merge(values, first, column, Config::kKeyWarps, kQueries).y;
+      const float scale = Config::kZeroIfAllMasked && total == 0 ? 0 : quick<Fn::Div>(1.0F, total);
+#pragma unroll
+      for (float& value : values) value = Config::kZeroIfNan && total != total ? 0 : value * scale;
     });
   }
 
@@ -60,7 +95,6 @@ class AttentionRows {
     head_ = peel(batch_, p.heads);
     key_head_ = head_;
     peel(key_head_, p.heads_per_key_head);
-    keys_ = Config::kCausal ? least(p.keys, first_query_ + kQueries + p.causal_offset) : p.keys;
   }
 
   /// Starts the loads of what the mask adds to this lane's scores.
@@ -125,11 +159,14 @@ class AttentionRows {
   int head_;
   int key_head_;
   i64 first_query_;
-  i64 keys_;  ///< Those that any query of the block sees.
+  i64 first_key_;
+  i64 keys_;    ///< The end of those that any query of the block sees.
+  i64 length_;  ///< The end of those that hold numbers.
   float sums_[Width / 8][4] = {};
 
  private:
   static constexpr int kResultPitch = Width + kTilePadding;
+  static constexpr unsigned kLeastSplit = 128;
 
   static float lowest() { return identity<Fn::Max, float>(); }
   /// What to subtract from scores. While all are minus infinity, that must not be infinite too.
@@ -140,7 +177,7 @@ class AttentionRows {
   i64 row_of(int half) const { return least(first_query_ + query(half), p_.queries - 1); }
   int key(int j) const { return j * 8 + lane_ % 4 * 2; }
   i64 end_of_keys(i64 row) const {
-    return Config::kCausal ? least(p_.keys, row + p_.causal_offset + 1) : p_.keys;
+    return Config::kCausal ? least(length_, row + causal_offset_ + 1) : length_;
   }
 
   static void for_each(Scores& scores, auto visit) {
@@ -178,28 +215,60 @@ class AttentionRows {
     }
   }
 
+  /// Adds up some sums of `parts` rows that lie `rows` apart. Returns their maximum and their
+  /// total.
   template <int Count>
-  static void merge(float (&values)[Count], const float* row, int column) {
-    constexpr int kPart = kQueries * kResultPitch;
+  static float2 merge(float (&values)[Count], const float* row, int column, int parts, int rows) {
+    const int pitch = rows * kResultPitch;
     float peak = lowest();
-#pragma unroll
-    for (int part = 0; part < Config::kKeyWarps; ++part)
-      peak = fmaxf(peak, row[part * kPart + Width]);
+#pragma unroll 8
+    for (int part = 0; part < parts; ++part) peak = fmaxf(peak, row[part * pitch + Width]);
     float total = 0;
-#pragma unroll
-    for (int part = 0; part < Config::kKeyWarps; ++part) {
-      const float share =
-          Config::kKeyWarps == 1 ? 1 : weight(row[part * kPart + Width], pivot(peak));
-      const Pack<float, Count> sums = load<Count>(row + part * kPart + column);
-      total += share * row[part * kPart + Width + 1];
+#pragma unroll 8
+    for (int part = 0; part < parts; ++part) {
+      const float share = parts == 1 ? 1 : weight(row[part * pitch + Width], pivot(peak));
+      const Pack<float, Count> sums = load<Count>(row + part * pitch + column);
+      total += share * row[part * pitch + Width + 1];
 #pragma unroll
       for (int i = 0; i < Count; ++i) values[i] = (part == 0 ? 0 : values[i]) + share * sums[i];
     }
-    const float scale = Config::kZeroIfAllMasked && total == 0 ? 0 : quick<Fn::Div>(1.0F, total);
-#pragma unroll
-    for (float& value : values) value = Config::kZeroIfNan && total != total ? 0 : value * scale;
+    return {peak, total};
   }
 
+  int rows_per_split() const { return least<i64>(p_.queries, kQueries); }
+
+  /// Each split leaves its rows in global memory. The last to do so fetches all, and returns true.
+  bool meet_other_splits(float* results) const {
+    constexpr int kPerRow = kResultPitch / 4;
+    const int per_split = rows_per_split() * kPerRow;
+    float4* const all = reinterpret_cast<float4*>(p_.partials) + blockIdx.x * gridDim.z * per_split;
+    for (int i = threadIdx.x; i < per_split; i += kThreads) {
+      const int column = i % kPerRow * 4;
+      float sums[4];
+      const float2 state = merge(sums, results + i / kPerRow * kResultPitch, min(column, Width - 4),
+                                 Config::kKeyWarps, kQueries);
+      all[blockIdx.z * per_split + i] = column < Width ? float4{sums[0], sums[1], sums[2], sums[3]}
+                                                       : float4{state.x, state.y, 0, 0};
+    }
+    __syncthreads();
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+      __threadfence();
+      is_last = atomicInc(p_.arrivals + blockIdx.x, splits_ - 1) == splits_ - 1;
+      if (is_last) __threadfence();
+    }
+    if (!__syncthreads_or(is_last)) return false;
+    for (int i = threadIdx.x; i < splits_ * per_split; i += kThreads) {
+      copy_async(reinterpret_cast<char*>(results + 4 * i), all + i, 16);
+    }
+    commit_copies();
+    await_copies<0>();
+    __syncthreads();
+    return true;
+  }
+
+  i64 causal_offset_;
+  int splits_;
   i64 first_row_;
   float peaks_[2] = {lowest(), lowest()};
   float totals_[2] = {};

@@ -108,6 +108,40 @@ struct GemmProblem {
   SmallDivisor tiles_across;
 };
 
+/// Dense arrays with a row for each column of a product. Float weights have only the first.
+struct QuantizedMatrix {
+  const void* weights;
+  const void* scales;
+  const void* zero_points;
+};
+
+/// A tile of kernels/gemv.cuh has this many rows of weights, and a warp takes a chunk of each at
+/// once.
+inline constexpr int kGemvTileRows = 16;
+inline constexpr int kGemvChunkBytes = 64;
+
+/// Between the rows of a tile's scales or zero points in shared memory, so that their banks differ.
+constexpr int gemv_parameter_pitch(int bytes) { return bytes % 32 == 0 ? bytes + 16 : bytes; }
+
+struct GemvProblem {
+  QuantizedMatrix matrices[2];
+  const void* x;
+  i64 x_pitch;
+  int rows;
+  int columns;
+  int row_groups;
+  int stages;  ///< How many chunks a warp has in flight: 2, 4 or 8.
+  i64 slots;   ///< How many it has room for, which is fewer if it has no more to do.
+};
+
+inline constexpr int kDequantizeThreads = 256;
+inline constexpr int kOctetsPerThread = 4;
+
+struct DequantizeProblem {
+  QuantizedMatrix matrix;
+  i64 octets;  ///< Runs of eight weights.
+};
+
 /// A pooling or depthwise window, always over three spatial axes.
 struct WindowProblem {
   struct Axis {
@@ -141,6 +175,9 @@ struct AttentionProblem {
   i64 queries;
   i64 keys;
   i64 causal_offset;
+  const int* lengths;  ///< If the op has them and this is null, each is the number of queries.
+  float* partials;     ///< Where blocks split the keys: the rows of each.
+  unsigned* arrivals;  ///< A counter for each block along x, zero between launches.
   SmallDivisor tiles;
   SmallDivisor heads;
   SmallDivisor heads_per_key_head;

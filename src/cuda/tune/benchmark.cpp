@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include <set>
 #include "base/checked.h"
 #include "base/dtype.h"
 #include "cuda/tune/agreement.h"
@@ -36,10 +37,21 @@ Benchmark::Benchmark(const CudaProgram& program, Symbols symbols, const Budget& 
       submissions_seen_(gate_.submissions()),
       workspace_(budget, stream_.get()),
       placement_(workspace_.place(program, symbols)) {
+  const auto slot_bytes = [&](int buffer) {
+    return static_cast<size_t>(
+        round_up(static_cast<int64_t>(bytes_of(buffer)), MemoryPlan::kAlignment));
+  };
+  // KV caches may fill the GPU, so all share one place.
+  std::set<int> caches;
   size_t end = placement_.bytes;
+  for (const auto& [input, output] : ir::in_place_updates(program.schedule())) {
+    caches.insert({input, output});
+    end = std::max(end, placement_.bytes + slot_bytes(output));
+  }
   for (const CudaProgram::Boundary& boundary : program.boundaries()) {
-    placement_.addresses[boundary.buffer] = end;
-    end += round_up(static_cast<int64_t>(bytes_of(boundary.buffer)), MemoryPlan::kAlignment);
+    const bool is_cache = caches.contains(boundary.buffer);
+    placement_.addresses[boundary.buffer] = is_cache ? placement_.bytes : end;
+    if (!is_cache) end += slot_bytes(boundary.buffer);
   }
   workspace_.arena().reserve(end + MemoryPlan::kAlignment);
   workspace_.follow(program, placement_);
@@ -70,19 +82,39 @@ void Benchmark::fill_arena(size_t bytes) {
   }
 }
 
-KernelCall Benchmark::call(size_t step, const Selection& selection) {
+KernelCall Benchmark::call_with_weights_of(size_t lender, size_t step, const Selection& selection) {
   workspace_.prepare(selection);
-  return program_.call(step, selection, workspace_.bindings(placement_, symbols_));
+  const ir::Schedule& schedule = program_.schedule();
+  const std::vector<ir::Strided>& own = schedule.steps[step].operands;
+  const std::vector<ir::Strided>& lent = schedule.steps[lender].operands;
+  Bindings bindings = workspace_.bindings(placement_, symbols_);
+  bindings.are_placeholders = true;
+  std::vector<uint64_t> addresses;
+  if (lender != step) bindings.addresses = addresses = placement_.addresses;
+  for (size_t i = 0; lender != step && i < std::min(own.size(), lent.size()); ++i) {
+    const auto is_weight = [&](int buffer) {
+      return schedule.buffers[buffer].kind == ir::Buffer::Kind::Constant;
+    };
+    if (is_weight(own[i].buffer) && is_weight(lent[i].buffer) &&
+        bytes_of(own[i].buffer) == bytes_of(lent[i].buffer)) {
+      addresses[own[i].buffer] = placement_.addresses[lent[i].buffer];
+    }
+  }
+  return program_.call(step, selection, bindings);
 }
 
 void Benchmark::run(size_t step, const Selection& selection) {
   launch(call(step, selection), gpu_.info(), stream_.get());
 }
 
-double Benchmark::time(size_t step, const Selection& selection, int repeats) {
+double Benchmark::time(std::span<const size_t> steps, const Selection& selection, int repeats) {
+  std::vector<KernelCall> calls;
+  for (size_t i = 0; std::cmp_less(i, repeats); ++i) {
+    calls.push_back(i < steps.size() ? call_with_weights_of(steps[i], steps[0], selection)
+                                     : calls[i - steps.size()]);
+  }
   // As a graph, since the host cannot launch small kernels as fast as they run.
-  const CallGraph graph(std::vector(static_cast<size_t>(repeats), call(step, selection)),
-                        gpu_.info());
+  const CallGraph graph(calls, gpu_.info());
   return measure(graph, [&] { graph.replay(stream_.get()); }) / repeats;
 }
 

@@ -21,8 +21,10 @@ class Benchmark {
   Benchmark& operator=(const Benchmark&) = delete;
 
   void run(size_t step, const Selection& selection);
-  /// The microseconds of one launch among `repeats` in a row, with no request on the GPU.
-  double time(size_t step, const Selection& selection, int repeats);
+  /// The microseconds of one launch among `repeats` in a row, with no request on the GPU. The
+  /// first of the alike `steps` is run with the weights of each in turn, so that they come from
+  /// where a request finds them, which for most models is not the L2 cache.
+  double time(std::span<const size_t> steps, const Selection& selection, int repeats);
   /// The same for a library's call, which no graph holds.
   /// The `baseline`, which takes `baseline_time`, keeps the GPU busy while the calls are queued.
   double time_library(size_t step, const Selection& selection, const Selection& baseline,
@@ -35,7 +37,10 @@ class Benchmark {
   bool passes_nan_on(size_t step, const Selection& selection);
 
  private:
-  KernelCall call(size_t step, const Selection& selection);
+  KernelCall call(size_t step, const Selection& selection) {
+    return call_with_weights_of(step, step, selection);
+  }
+  KernelCall call_with_weights_of(size_t lender, size_t step, const Selection& selection);
   /// The microseconds of what `work` queues.
   double elapsed(const std::function<void()>& work);
   /// The same with requests held back, behind a replay of `lead_in`.

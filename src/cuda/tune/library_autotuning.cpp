@@ -76,45 +76,60 @@ std::string form_of(const LibraryMatch& match) { return match.finish ? "unfused 
 
 }  // namespace
 
-class Libraries::Autotuning {
+class Libraries::Autotuning final : public LibrarySearch {
  public:
-  Autotuning(Libraries& owner, const CudaProgram& program, Symbols symbols,
-             std::vector<Selection>& selections, bool for_request, const std::stop_token& stop)
+  Autotuning(Libraries& owner, const CudaProgram& program, Symbols symbols, bool for_request,
+             const std::stop_token& stop)
       : owner_(owner),
         options_(owner.options_),
         program_(program),
         symbols_(symbols),
-        selections_(selections),
         for_request_(for_request),
-        stop_(stop) {}
-
-  void run() {
+        stop_(stop) {
+    if (options_.kernels == KernelFamily::Own || owner.budget_.gpu().is_emulating()) return;
     for (size_t step = 0; step < program_.step_count() && !stop_.stop_requested(); ++step) {
       std::string notes;
       attempt(notes, [&] { enter(step, notes); });
       report(step, notes);
     }
     std::erase_if(entries_, [](const auto& entry) { return entry.second.saved == kOwnWins; });
-    if (entries_.empty()) return;
-    Benchmark benchmark(program_, symbols_, owner_.budget_, owner_.modules_, options_.use_tf32);
-    std::map<size_t, std::pair<const std::string, Entry>*> entry_of;
     for (auto& keyed : entries_) {
-      Entry& entry = keyed.second;
-      entry.own_time = time_own(benchmark, entry.steps[0]);
-      for (const size_t step : entry.steps) entry_of[step] = &keyed;
-    }
-    plan_all();
-    for (size_t step = 0; step < program_.step_count() && !stop_.stop_requested(); ++step) {
-      const Selection own = selections_[step];
-      if (const auto found = entry_of.find(step); found != entry_of.end()) {
-        decide(benchmark, step, found->second->first, found->second->second);
-      }
-      benchmark.run(step, own);
+      for (const size_t step : keyed.second.steps) entry_of_[step] = &keyed;
     }
   }
 
+  bool is_open() const override { return !entries_.empty(); }
+
+  // Until our own candidates have been timed, the generic kernel stands for them.
+  void plan(Benchmark& benchmark) override {
+    for (auto& [key, entry] : entries_) {
+      entry.own_time =
+          time_own(benchmark, entry.steps[0], program_.select(entry.steps[0], symbols_));
+    }
+    if (is_open()) plan_all();
+  }
+
+  Selection decide(Benchmark& benchmark, size_t step, const Selection& own) override {
+    const auto found = entry_of_.find(step);
+    if (found == entry_of_.end()) return own;
+    auto& [key, entry] = *found->second;
+    Selection best = own;
+    if (step != entry.steps[0]) {
+      if (entry.plans.empty()) return own;
+      attempt(entry.notes, [&] { best = select(step, entry, entry.plans[0]); });
+      return best;
+    }
+    if (!entry.plans.empty()) best = race(benchmark, step, entry, own);
+    const std::string winner =
+        entry.plans.empty() ? kOwnWins
+                            : fmt::format("{}{}", form_of(*entry.accepted), entry.plans[0]->rank());
+    report(step, fmt::format(" {} x {:.2f} us own; {}{} winner: {}", entry.steps.size(),
+                             entry.own_time, entry.library->identity(), entry.notes, winner));
+    if (!entry.saved && !stop_.stop_requested()) owner_.cache_.write(key, winner);
+    return best;
+  }
+
  private:
-  /// Whatever goes wrong with a library costs only its candidate.
   static void attempt(std::string& notes, const std::function<void()>& action) {
     try {
       action();
@@ -152,6 +167,10 @@ class Libraries::Autotuning {
         (conv && !options_.cudnn.prefer_nhwc)) {
       return;
     }
+    // A plan is for one set of sizes, and for one step's work.
+    if (program_.free_sizes().uses.has_step(step) || !work.absorbed.empty() ||
+        !work.runs_at(symbols_))
+      return;
     Entry entry;
     if (!conv || options_.cudnn.fuse_conv_bias) {
       attempt(notes, [&] { entry.matches.push_back(match_for(step, true)); });
@@ -177,9 +196,9 @@ class Libraries::Autotuning {
     found->second.steps.push_back(step);
   }
 
-  double time_own(Benchmark& benchmark, size_t step) const {
-    const double rough = benchmark.time(step, selections_[step], 1);
-    return benchmark.time(step, selections_[step], Benchmark::repeats_for(rough));
+  static double time_own(Benchmark& benchmark, size_t step, const Selection& own) {
+    const double rough = benchmark.time({&step, 1}, own, 1);
+    return benchmark.time({&step, 1}, own, Benchmark::repeats_for(rough));
   }
 
   void plan_all() {
@@ -231,8 +250,9 @@ class Libraries::Autotuning {
   }
 
   /// Leaves the winner in `entry.plans`. A saved one is checked too, which also loads its kernels.
-  void race(Benchmark& benchmark, size_t step, Entry& entry) {
-    const Selection own = selections_[step];
+  Selection race(Benchmark& benchmark, size_t step, Entry& entry, const Selection& own) {
+    Selection winner = own;
+    entry.own_time = time_own(benchmark, step, own);
     double best = limit_for(entry);
     Selection previous;  // Keeps the copies and the finishing kernel for the next.
     for (const auto& plan : std::exchange(entry.plans, {})) {
@@ -256,35 +276,22 @@ class Libraries::Autotuning {
         }
         best = microseconds;
         entry.plans = {plan};
-        selections_[step] = candidate;
+        winner = candidate;
       });
     }
-  }
-
-  void decide(Benchmark& benchmark, size_t step, const std::string& key, Entry& entry) {
-    if (step != entry.steps[0]) {
-      if (entry.plans.empty()) return;
-      return attempt(entry.notes, [&] { selections_[step] = select(step, entry, entry.plans[0]); });
-    }
-    if (!entry.plans.empty()) race(benchmark, step, entry);
-    const std::string winner =
-        entry.plans.empty() ? kOwnWins
-                            : fmt::format("{}{}", form_of(*entry.accepted), entry.plans[0]->rank());
-    report(step, fmt::format(" {} x {:.2f} us own; {}{} winner: {}", entry.steps.size(),
-                             entry.own_time, entry.library->identity(), entry.notes, winner));
-    if (!entry.saved) owner_.cache_.write(key, winner);
+    return winner;
   }
 
   Libraries& owner_;
   const CudaOptions& options_;
   const CudaProgram& program_;
   Symbols symbols_;
-  std::vector<Selection>& selections_;
   bool for_request_;
   const std::stop_token& stop_;
   bool forced_ = options_.kernels != KernelFamily::Fastest;
   bool dumps_ = dumps("tuning");
-  std::map<std::string, Entry> entries_;  ///< By their key in the cache.
+  std::map<std::string, Entry> entries_;                             ///< By their key in the cache.
+  std::map<size_t, std::pair<const std::string, Entry>*> entry_of_;  ///< By step.
 };
 
 void Libraries::start_ahead(const CudaProgram& program) const {
@@ -305,17 +312,9 @@ void Libraries::start_ahead(const CudaProgram& program) const {
   }
 }
 
-void Libraries::autotune(const CudaProgram& program, Symbols symbols,
-                         std::vector<Selection>& selections, bool for_request,
-                         const std::stop_token& stop) {
-  if (options_.kernels == KernelFamily::Own || budget_.gpu().is_emulating()) return;
-  try {
-    const UseGpu use(budget_.gpu());
-    Autotuning(*this, program, symbols, selections, for_request, stop).run();
-  } catch (const Error&) {
-    ++budget_.counters().tuning_failures;
-  }
-  if (stop.stop_requested()) fail(ErrorCode::Cancelled, "tuning was stopped");
+std::unique_ptr<LibrarySearch> Libraries::begin(const CudaProgram& program, Symbols symbols,
+                                                bool for_request, const std::stop_token& stop) {
+  return std::make_unique<Autotuning>(*this, program, symbols, for_request, stop);
 }
 
 LibraryStep::Copies Libraries::copies_for(const CudaProgram& program, size_t step,

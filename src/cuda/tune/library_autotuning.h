@@ -10,6 +10,23 @@
 
 namespace subito::cuda {
 
+class Benchmark;
+
+/// The libraries' part in the tuning of one shape. Whatever goes wrong with a library costs only
+/// its candidate. Winners are kept on disk. With SUBITO_DUMP=tuning, the times and the reasons for
+/// declining go to standard error.
+class LibrarySearch {
+ public:
+  virtual ~LibrarySearch() = default;
+
+  /// Whether a library may win a step.
+  virtual bool is_open() const = 0;
+  /// Makes the plans of all steps side by side.
+  virtual void plan(Benchmark& benchmark) = 0;
+  /// `own`, unless a library beats it clearly, with the same results. Steps come in order.
+  virtual Selection decide(Benchmark& benchmark, size_t step, const Selection& own) = 0;
+};
+
 /// Lets cuDNN and cuBLASLt autotune for a session's heavy steps. Thread-safe.
 class Libraries {
  public:
@@ -20,11 +37,8 @@ class Libraries {
   /// it. This does, at load, if it has a fair chance of winning a step.
   void start_ahead(const CudaProgram& program) const;
 
-  /// Replaces each of our `selections` that a library beats clearly, with the same results. Winners
-  /// are kept on disk. Throws only `Cancelled`. With SUBITO_DUMP=tuning, the times and the reasons
-  /// for declining go to standard error.
-  void autotune(const CudaProgram& program, Symbols symbols, std::vector<Selection>& selections,
-                bool for_request, const std::stop_token& stop);
+  std::unique_ptr<LibrarySearch> begin(const CudaProgram& program, Symbols symbols,
+                                       bool for_request, const std::stop_token& stop);
 
  private:
   class Autotuning;

@@ -13,8 +13,7 @@ namespace {
 
 /// Steps that do the same work at the same sizes, and have the same choices of code for it.
 struct Problem {
-  size_t first_step = 0;
-  int steps = 0;
+  std::vector<size_t> steps;
   std::vector<Choice> choices;  ///< The generic one first. Just one, once the winner is known.
   std::vector<Selection> candidates;
 };
@@ -55,7 +54,7 @@ void load_candidates(std::map<std::string, Problem>& problems, const CudaProgram
   std::vector<std::string> sources;
   for (const auto& [key, problem] : problems) {
     for (const Choice& choice : problem.choices) {
-      sources.push_back(program.kernel(problem.first_step).source(choice.variant));
+      sources.push_back(program.kernel(problem.steps[0]).source(choice.variant));
     }
   }
   const auto loaded = modules.load(sources, ModuleCache::For::Tuner, stop);
@@ -69,11 +68,11 @@ void load_candidates(std::map<std::string, Problem>& problems, const CudaProgram
 std::vector<std::pair<double, size_t>> race(Benchmark& benchmark, const Problem& problem,
                                             const std::stop_token& stop) {
   constexpr size_t kLeaders = 4;
-  const double rough = benchmark.time(problem.first_step, problem.candidates[0], 1);
+  const double rough = benchmark.time(problem.steps, problem.candidates[0], 1);
   const int repeats = Benchmark::repeats_for(rough);
   const auto time = [&](size_t candidate) {
     if (stop.stop_requested()) fail(ErrorCode::Cancelled, "tuning was stopped");
-    return benchmark.time(problem.first_step, problem.candidates[candidate], repeats);
+    return benchmark.time(problem.steps, problem.candidates[candidate], repeats);
   };
   std::vector<std::pair<double, size_t>> times;
   for (size_t candidate = 0; candidate < problem.candidates.size(); ++candidate) {
@@ -89,7 +88,7 @@ std::vector<std::pair<double, size_t>> race(Benchmark& benchmark, const Problem&
 
 void report(const Kernel& kernel, Symbols symbols, const Problem& problem,
             const std::vector<std::pair<double, size_t>>& times) {
-  std::string text = fmt::format("{} x {}:", problem.steps, kernel.describe(symbols));
+  std::string text = fmt::format("{} x {}:", problem.steps.size(), kernel.describe(symbols));
   for (const auto& [microseconds, candidate] : times) {
     text +=
         fmt::format(" {:.2f} us {}{};", microseconds, kernel.describe(problem.choices[candidate]),
@@ -101,24 +100,25 @@ void report(const Kernel& kernel, Symbols symbols, const Problem& problem,
 }  // namespace
 
 std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbols,
-                                      const Budget& budget, ModuleCache& modules, DiskCache& cache,
-                                      bool use_tf32, const TuningProgress& progress,
-                                      const std::stop_token& stop) {
+                                      LibrarySearch& libraries, const Budget& budget,
+                                      ModuleCache& modules, DiskCache& cache, bool use_tf32,
+                                      const TuningProgress& progress, const std::stop_token& stop) {
   const bool dumps = subito::dumps("tuning");
   const std::string setting =
       fmt::format("tuning {} {} ", budget.gpu().info().name, modules.compiler().identity());
   std::map<std::string, Problem> problems;
-  std::vector<decltype(problems)::iterator> problem_of;
+  std::map<size_t, decltype(problems)::iterator> problem_of;
   for (size_t step = 0; step < program.step_count(); ++step) {
+    if (!program.schedule().steps[step].runs_at(symbols)) continue;
     const Kernel& kernel = program.kernel(step);
     std::vector<Choice> choices = all_choices(kernel, symbols);
     const auto [found, is_new] = problems.try_emplace(key_for(kernel, symbols, choices, setting));
     if (is_new) {
-      found->second = {
-          step, 0, still_open(std::move(choices), dumps ? std::nullopt : cache.read(found->first))};
+      found->second.choices =
+          still_open(std::move(choices), dumps ? std::nullopt : cache.read(found->first));
     }
-    ++found->second.steps;
-    problem_of.push_back(found);
+    found->second.steps.push_back(step);
+    problem_of[step] = found;
   }
   if (progress) progress(0, program.step_count());
   load_candidates(problems, program, modules, stop);
@@ -126,19 +126,21 @@ std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbol
   const auto is_open = [&](const auto& entry) {
     return dumps || entry.second.candidates.size() > 1;
   };
-  const UseGpu use(budget.gpu());
   std::optional<Benchmark> benchmark;
-  if (std::ranges::any_of(problems, is_open))
+  if (std::ranges::any_of(problems, is_open) || libraries.is_open()) {
     benchmark.emplace(program, symbols, budget, modules, use_tf32);
-  std::vector<Selection> selections;
-  for (size_t step = 0; step < program.step_count(); ++step) {
-    auto& [key, problem] = *problem_of[step];
-    if (benchmark && step == problem.first_step && is_open(*problem_of[step])) {
+    libraries.plan(*benchmark);
+  }
+  std::vector<Selection> selections(program.step_count());
+  for (const auto& [step, entry] : problem_of) {
+    auto& [key, problem] = *entry;
+    if (stop.stop_requested()) fail(ErrorCode::Cancelled, "tuning was stopped");
+    if (benchmark && step == problem.steps[0] && is_open(*entry)) {
       const auto times = race(*benchmark, problem, stop);
       if (dumps) report(program.kernel(step), symbols, problem, times);
-      const auto is_right = [&](const auto& entry) {
-        return entry.second == 0 ||
-               benchmark->agree(step, problem.candidates[0], problem.candidates[entry.second]);
+      const auto is_right = [&](const auto& timed) {
+        return timed.second == 0 ||
+               benchmark->agree(step, problem.candidates[0], problem.candidates[timed.second]);
       };
       const auto winner = std::ranges::find_if(times, is_right);
       budget.counters().candidates_rejected +=
@@ -147,10 +149,12 @@ std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbol
       problem.candidates = {Selection(problem.candidates[winner->second])};
       cache.write(key, to_text(problem.candidates[0].choice));
     }
-    selections.push_back(problem.candidates[0]);
-    if (benchmark) benchmark->run(step, selections.back());
-    if (progress) progress(step + 1, program.step_count());
+    const Selection& own = problem.candidates[0];
+    selections[step] = benchmark ? libraries.decide(*benchmark, step, own) : own;
+    if (benchmark) benchmark->run(step, own);
+    if (progress && step + 1 < program.step_count()) progress(step + 1, program.step_count());
   }
+  if (progress) progress(program.step_count(), program.step_count());
   return selections;
 }
 

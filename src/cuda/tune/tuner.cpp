@@ -40,12 +40,12 @@ std::shared_ptr<const Tuner::Result> Tuner::find(const ShapeKey& key) {
 
 std::shared_ptr<const Tuner::Result> Tuner::request(
     const std::shared_ptr<const CudaProgram>& program, Symbols symbols) {
-  ShapeKey key{program->id(), {symbols.begin(), symbols.end()}};
+  ShapeKey key = program->key(symbols);
   const std::scoped_lock lock(mutex_);
   if (const auto* found = results_.find(key)) return *found;
   auto result = std::make_shared<Result>();
   std::erase_if(jobs_, [](const Job& job) { return job.result.expired(); });
-  jobs_.push_back({program, key.second, result});
+  jobs_.push_back({program, {symbols.begin(), symbols.end()}, result});
   if (!thread_) thread_.emplace([this](const std::stop_token& stop) { serve(stop); });
   wake_.notify_all();
   return results_.insert(std::move(key), std::move(result));
@@ -58,7 +58,7 @@ std::shared_ptr<const Tuner::Result> Tuner::tune_now(const CudaProgram& program,
   result->selections = search(program, symbols, true, progress, stop);
   result->ready = true;
   ++budget_.counters().shapes_tuned;
-  ShapeKey key{program.id(), {symbols.begin(), symbols.end()}};
+  ShapeKey key = program.key(symbols);
   const std::scoped_lock lock(mutex_);
   if (auto* found = results_.find(key)) return *found = std::move(result);
   return results_.insert(std::move(key), std::move(result));
@@ -66,14 +66,11 @@ std::shared_ptr<const Tuner::Result> Tuner::tune_now(const CudaProgram& program,
 
 std::vector<Selection> Tuner::search(const CudaProgram& program, Symbols symbols, bool for_request,
                                      const TuningProgress& progress, const std::stop_token& stop) {
-  const auto all_but_last = [&](size_t done, size_t total) {
-    if (progress && done < total) progress(done, total);
-  };
-  std::vector<Selection> selections =
-      search_fastest(program, symbols, budget_, modules_, cache_, use_tf32_, all_but_last, stop);
-  libraries_.autotune(program, symbols, selections, for_request, stop);
-  if (progress) progress(program.step_count(), program.step_count());
-  return selections;
+  const UseGpu use(budget_.gpu());
+  const std::unique_ptr<LibrarySearch> rivals =
+      libraries_.begin(program, symbols, for_request, stop);
+  return search_fastest(program, symbols, *rivals, budget_, modules_, cache_, use_tf32_, progress,
+                        stop);
 }
 
 bool Tuner::work_on(const Job& job, const std::stop_token& stop) {

@@ -18,9 +18,6 @@
 
 namespace subito::cuda {
 
-/// A program and the values of its symbols.
-using ShapeKey = std::pair<int64_t, std::vector<int64_t>>;
-
 /// Finds the fastest choice for each step at sizes that recur, and keeps the winners on disk.
 class Tuner {
  public:

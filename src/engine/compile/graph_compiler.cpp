@@ -12,6 +12,7 @@ std::shared_ptr<const Program> GraphCompiler::compile(ir::Graph& graph) {
       .evaluate = [this](ir::Graph& constants) { return evaluate(constants); },
       .has_attention = std::bind_front(&Backend::has_attention, &backend_),
       .adapt = std::bind_front(&Backend::adapt, &backend_),
+      .defers_weights = true,
   };
   return backend_.compile(passes::compile(graph, settings));
 }

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/arena.h"
+#include "engine/compile/in_place.h"
 #include "engine/compile/node_importer.h"
 #include "engine/plan/string_table.h"
 #include "ir/subgraph.h"
@@ -54,6 +55,9 @@ class Tracer {
       variant->feeds.push_back(binder_.feed(input));
     }
     if (!computed.empty()) variant->program = compiler_.compile(graph);
+    if (variant->program && &start_.block == &start_.plan.main) {
+      allow_updates_in_place(start_.block, *variant);
+    }
     variant->definitions = graph.assumptions().definitions();
     variant->guards = graph.assumptions().guards();
     variant->provenance =

@@ -280,7 +280,8 @@ std::vector<Tensor> Interpreter::launch(const Block& block, const Variant& varia
     if (computed->is_text) {
       texts.push_back(outputs.size());
     } else if (result.slots.size() == 1) {
-      placed = outputs_->place(result.slots[0], variant.next.index, computed->type.dtype, shape);
+      placed = outputs_->place(result.slots[0], variant.next.index, computed->type.dtype, shape,
+                               computed->replaces);
     }
     outputs.push_back(placed ? std::move(*placed) : frame_.allocate(computed->type.dtype, shape));
   }

@@ -35,31 +35,61 @@ OutputBinding::OutputBinding(const Block& main, std::span<const OutputRequest> r
       requests_(requests),
       frame_(frame),
       may_have_written_(may_have_written),
-      overwrites_input_(requests.size()),
+      overwritten_inputs_(requests.size()),
       placed_(requests.size()) {
-  for (size_t index = 0; index < requests.size(); ++index) {
-    const std::optional<Tensor>& into = requests[index].into;
-    if (!into) continue;
-    const auto overlaps = [&](const Tensor& tensor) { return overlap(*into, tensor); };
-    overwrites_input_[index] = std::ranges::any_of(main.inputs, [&](Slot slot) {
-      const SlotValue* input = frame.find(slot);
-      return input != nullptr && std::ranges::any_of(tensors_of(input->value), overlaps);
-    });
-    for (const OutputRequest& other : requests.first(index)) {
-      if (!other.into || !overlaps(*other.into)) continue;
-      fail(ErrorCode::InvalidArgument, "the outputs {} and {} are given the same memory",
-           quote(other.name), quote(requests[index].name));
+  if (std::ranges::any_of(requests, [](const auto& request) { return request.into.has_value(); })) {
+    find_overlaps();
+  }
+}
+
+// By a sweep, since a decoder binds a hundred tensors for each token.
+void OutputBinding::find_overlaps() {
+  struct Stretch {
+    const Tensor* tensor;
+    const std::byte* start;
+    const std::byte* end;
+    std::optional<size_t> output;
+  };
+  std::vector<Stretch> all;
+  all.reserve(main_.inputs.size() + requests_.size());
+  const auto add = [&](const Tensor& tensor, std::optional<size_t> output) {
+    const auto* start = static_cast<const std::byte*>(tensor.data());
+    all.push_back({&tensor, start, start + tensor.byte_size(), output});
+  };
+  for (const Slot slot : main_.inputs) {
+    const SlotValue* input = frame_.find(slot);
+    if (input == nullptr) continue;
+    for (const Tensor& tensor : tensors_of(input->value)) add(tensor, std::nullopt);
+  }
+  for (size_t index = 0; index < requests_.size(); ++index) {
+    if (const std::optional<Tensor>& into = requests_[index].into) add(*into, index);
+  }
+  std::ranges::sort(all, {}, &Stretch::start);
+  for (auto a = all.begin(); a != all.end(); ++a) {
+    for (auto b = a + 1; b != all.end() && b->start < a->end; ++b) {
+      if ((!a->output && !b->output) || !overlap(*a->tensor, *b->tensor)) continue;
+      if (a->output && b->output) {
+        const auto [first, second] = std::minmax(*a->output, *b->output);
+        fail(ErrorCode::InvalidArgument, "the outputs {} and {} are given the same memory",
+             quote(requests_[first].name), quote(requests_[second].name));
+      }
+      ++overwritten_inputs_[a->output ? *a->output : *b->output];
     }
   }
 }
 
 std::optional<Tensor> OutputBinding::place(Slot slot, size_t next, DType dtype,
-                                           const std::vector<int64_t>& shape) {
+                                           const std::vector<int64_t>& shape, Slot replaces) {
   const auto found = main_.lives.find(slot);
   if (found == main_.lives.end() || found->second.listed == 0) return std::nullopt;
   const Block::Life& life = found->second;
   const std::optional<Tensor>& into = requests_[life.output].into;
-  if (overwrites_input_[life.output] || (into && !is_aligned(*into))) return std::nullopt;
+  if (into && !is_aligned(*into)) return std::nullopt;
+  if (const int overwritten = overwritten_inputs_[life.output]; overwritten > 0) {
+    if (overwritten > 1 || replaces == kOmitted) return std::nullopt;
+    const Tensor& input = frame_.tensor(replaces);
+    if (input.data() != into->data() || input.shape() != shape) return std::nullopt;
+  }
   // What a GPU writes to the host arrives late, so nothing else may read it.
   const Device device = device_of(life.output);
   const bool has_one_use = life.listed == 1 && life.end <= next;
@@ -118,7 +148,7 @@ Tensor OutputBinding::deliver(size_t index, const Tensor& tensor) {
 void OutputBinding::protect(Value& value) {
   for (Tensor& tensor : tensors_of(value)) {
     for (size_t index = 0; index < requests_.size(); ++index) {
-      if (overwrites_input_[index] && overlap(tensor, *requests_[index].into)) {
+      if (overwritten_inputs_[index] > 0 && overlap(tensor, *requests_[index].into)) {
         tensor = frame_.clone(tensor);
       }
     }

@@ -17,13 +17,14 @@ class OutputBinding {
                 bool& may_have_written);
 
   /// The final place of a value that a segment is about to compute, if it can go straight there.
-  /// The segment ends before command `next`.
+  /// The segment ends before command `next`, and can write the value over the input `replaces`.
   std::optional<Tensor> place(Slot slot, size_t next, DType dtype,
-                              const std::vector<int64_t>& shape);
+                              const std::vector<int64_t>& shape, Slot replaces);
   /// Copies the outputs that were not placed, and returns them all.
   std::vector<Value> finish();
 
  private:
+  void find_overlaps();
   Device device_of(size_t index) const;
   Tensor destination(size_t index, DType dtype, const std::vector<int64_t>& shape);
   Tensor deliver(size_t index, const Tensor& tensor);
@@ -33,8 +34,8 @@ class OutputBinding {
   std::span<const OutputRequest> requests_;
   Frame& frame_;
   bool& may_have_written_;
-  /// Whether an output's memory is also an input's, as with state that is updated in place.
-  std::vector<bool> overwrites_input_;
+  /// How many inputs share an output's memory, as with state that is updated in place.
+  std::vector<int> overwritten_inputs_;
   std::vector<std::optional<Tensor>> placed_;
 };
 

@@ -61,6 +61,7 @@ std::vector<Explanation::Temporary> list_temporaries(const ir::Schedule& schedul
   std::vector<Explanation::Temporary> temporaries;
   std::unordered_map<int, size_t> indices;
   for (const ir::Step& step : schedule.steps) {
+    if (!step.runs_at(symbols)) continue;
     for (const std::vector<int>& used : {ir::buffers_read(step), ir::buffers_written(step)}) {
       for (const int id : used) {
         const ir::Buffer& buffer = schedule.buffers[id];
@@ -175,6 +176,7 @@ void Explainer::add_kernels(const Variant& variant, std::span<const int64_t> sym
   const std::vector<ir::Step>& steps = variant.program->schedule().steps;
   std::vector<std::string> methods = frame_->context().describe(*variant.program, symbols);
   for (size_t index = 0; index < steps.size(); ++index) {
+    if (!steps[index].runs_at(symbols)) continue;
     const Provenance::Step& step = variant.provenance.steps[index];
     Explanation::Kernel kernel{name_of(model_, step), std::string(step.op_type),
                                std::string(kind_of(steps[index])), std::move(methods[index]),

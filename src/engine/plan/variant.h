@@ -52,6 +52,8 @@ struct Result {
     ir::Type type;
     /// The program's numbers stand for strings. See `StringTable`.
     bool is_text = false;
+    /// An input of the model that it may be written over.
+    Slot replaces = kOmitted;
   };
   /// An integer tensor that follows from the symbols, and so needs no kernel.
   struct Sizes {

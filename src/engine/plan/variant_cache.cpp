@@ -19,6 +19,17 @@ VariantPtr VariantCache::find_or_build(Position position, const Fits& fits, cons
   return put_first(entry, build(earlier));
 }
 
+bool VariantCache::drop_idle() {
+  std::vector<VariantPtr> dropped;  // Freed after the lock is released.
+  const std::scoped_lock lock(mutex_);
+  for (auto& [position, entry] : entries_) {
+    for (; entry.variants.size() > 1; entry.variants.pop_back()) {
+      dropped.push_back(std::move(entry.variants.back()));
+    }
+  }
+  return !dropped.empty();
+}
+
 VariantCache::Entry& VariantCache::entry_at(Position position) {
   const std::scoped_lock lock(mutex_);
   return entries_[position];

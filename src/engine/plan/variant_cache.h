@@ -25,6 +25,8 @@ class VariantCache {
 
   /// One thread at a time builds for a position. Meanwhile the others can use what it has.
   VariantPtr find_or_build(Position position, const Fits& fits, const Build& build);
+  /// Drops all but the variant used last at each position. Returns whether there were any.
+  bool drop_idle();
 
  private:
   struct Entry {

@@ -76,6 +76,15 @@ void Attention::allow_only(Value allowed) {
   op_.replaces_up_to = -kInfinity;
 }
 
+void Attention::set_lengths(Value lengths) {
+  lengths_ = cast(clamp(cast(lengths, DType::Int64), 0, INT32_MAX), DType::Int32);
+  op_.has_lengths = true;
+}
+
+Value Attention::row_lengths() const {
+  return along_axis(minimum(cast(*lengths_, DType::Int64), key_count()), 0, 4);
+}
+
 Value Attention::query_positions() const {
   return count_along(query_.graph(), query_.dim(2), 2, 4);
 }
@@ -99,8 +108,11 @@ Attention::Stages Attention::stages() const {
   stages.capped = cap_ > 0 ? tanh(stages.scores / cap_) * cap_ : stages.scores;
   Value biased = mask_ ? stages.capped + broadcast_to(*mask_, score_shape()) : stages.capped;
   if (op_.replaces_up_to) biased = select(*mask_ <= *op_.replaces_up_to, -kInfinity, biased);
+  if (lengths_) biased = select(key_positions() < row_lengths(), biased, -kInfinity);
   if (op_.causal_offset) {
-    biased = select(key_positions() <= query_positions() + *op_.causal_offset, biased, -kInfinity);
+    Value offset = size_value(biased.graph(), *op_.causal_offset);
+    if (lengths_) offset = maximum(row_lengths() - query_count(), offset);
+    biased = select(key_positions() <= query_positions() + offset, biased, -kInfinity);
   }
   stages.biased = biased;
 
@@ -115,12 +127,16 @@ Attention::Stages Attention::stages() const {
 
 Value Attention::output() const {
   if (cap_ > 0 || sink_) {
-    return cast(matmul(stages().weights, for_each_query_head(value_)), output_dtype_);
+    const Value used =
+        lengths_ ? select(count_along(value_.graph(), key_count(), 2, 4) < row_lengths(), value_, 0)
+                 : value_;
+    return cast(matmul(stages().weights, for_each_query_head(used)), output_dtype_);
   }
   ir::Attention op = op_;
   op.zero_if_all_masked = true;
   std::vector<Value> operands{query_, key_, value_};
   if (mask_) operands.push_back(broadcast_to(*mask_, score_shape()));
+  if (lengths_) operands.push_back(*lengths_);
   return cast(query_.graph().add(op, operands), output_dtype_);
 }
 
@@ -145,11 +161,11 @@ void apply_positions(NodeImporter& node, Attention& attention, Value query, cons
   const Value key = attention.key_positions();
   Value position = attention.query_positions() + past;
   if (node.has_input(6)) {
-    const Value lengths = along_axis(expect_shape(expect_integer(node.input(6), "nonpad_kv_seqlen"),
-                                                  {query.dim(0)}, "nonpad_kv_seqlen"),
-                                     0, 4);
-    position = attention.query_positions() + lengths - query.dim(2);
-    attention.allow_only(node.flag("is_causal") ? key <= position : key < lengths);
+    const Value lengths = expect_shape(expect_integer(node.input(6), "nonpad_kv_seqlen"),
+                                       {query.dim(0)}, "nonpad_kv_seqlen");
+    position = attention.query_positions() + along_axis(lengths, 0, 4) - query.dim(2);
+    attention.set_lengths(lengths);
+    if (node.flag("is_causal")) attention.make_causal(-query.dim(2));
   } else if (node.flag("is_causal")) {
     attention.make_causal(past);
   }

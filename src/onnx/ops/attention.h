@@ -35,6 +35,8 @@ class Attention {
   void allow_only(Value allowed);
   /// Query `i` sees only keys up to `i + offset`.
   void make_causal(const Dim& offset) { op_.causal_offset = offset; }
+  /// Each row has only so many of the keys, [B]. See `ir::Attention::has_lengths`.
+  void set_lengths(Value lengths);
   /// Bounds the scores smoothly, if `limit` is positive.
   void cap_scores(double limit) { cap_ = limit; }
   /// Gives each head one more score, which takes weight from the keys and has no value.
@@ -52,6 +54,7 @@ class Attention {
 
  private:
   Shape score_shape() const;
+  Value row_lengths() const;
   Value for_each_query_head(Value x) const;
 
   Value query_;
@@ -60,6 +63,7 @@ class Attention {
   DType output_dtype_;
   ir::Attention op_;
   std::optional<Value> mask_;
+  std::optional<Value> lengths_;
   std::optional<Value> sink_;
   double cap_ = 0;
 };

@@ -34,6 +34,8 @@ struct ResizedAxis {
   Ratio scale{};
   /// With `Transform::Crop`: the region's start and end, as a float64 vector.
   Value region{};
+  /// A float32 scale that comes with the request. `scale` is then only near it.
+  std::optional<Value> given_scale{};
 };
 
 /// The position in the input of each output element along one axis.
@@ -113,10 +115,35 @@ std::vector<ResizedAxis> named_axes(const NodeImporter& node, Value x) {
   return result;
 }
 
-std::vector<double> read_scales(NodeImporter& node) {
-  if (!node.has_attribute("scales")) return node.floats(node.input(node.opset() < 11 ? 1 : 2));
-  const auto scales = node.attribute<std::vector<float>>("scales");
-  return {scales.begin(), scales.end()};
+// Scales that come with the request. The graph computes the sizes, so each is no new variant.
+void apply_given_scales(NodeImporter& node, std::vector<ResizedAxis>& axes, Value given) {
+  constexpr int64_t kUnit = int64_t{1} << 24;
+  const auto count = std::ssize(axes);
+  const Value scales = cast(expect_shape(given, {count}, "scales"), DType::Float32);
+  Shape inputs;
+  for (const ResizedAxis& axis : axes) inputs.push_back(axis.input);
+  const Value checked = require((scales >= 0x1p-20) & (scales <= 0x1p18), scales,
+                                "a scale must be from 2^-20 to 2^18");
+  const Value outputs = floor(cast(size_vector(node.graph(), inputs), DType::Float32) * checked);
+  const Value wanted = cast(ir::concat({outputs, round(checked * kUnit)}, 0), DType::Int64);
+  const Shape found = node.dims(node.read_back(pick(wanted, 0, 0), {wanted}).kept[0]);
+  for (int64_t i = 0; i < count; ++i) {
+    axes[i].output = found[i];
+    axes[i].scale = {found[count + i], kUnit};
+    axes[i].given_scale = pick(scales, 0, i);
+  }
+}
+
+/// Nothing, and the axes are sized, if the scales come with the request.
+std::optional<std::vector<double>> read_scales(NodeImporter& node, std::vector<ResizedAxis>& axes) {
+  if (node.has_attribute("scales")) {
+    const auto scales = node.attribute<std::vector<float>>("scales");
+    return std::vector<double>(scales.begin(), scales.end());
+  }
+  const Value given = node.input(node.opset() < 11 ? 1 : 2);
+  if (const std::optional<Tensor> known = node.if_constant(given)) return to_doubles(*known);
+  apply_given_scales(node, axes, given);
+  return std::nullopt;
 }
 
 std::vector<ResizedAxis> sized_axes(NodeImporter& node, Value x) {
@@ -130,11 +157,12 @@ std::vector<ResizedAxis> sized_axes(NodeImporter& node, Value x) {
     keep_aspect_ratio(node, axes);
     return axes;
   }
-  const std::vector<double> scales = read_scales(node);
-  expect(scales.size() == axes.size(), "there are {} scales for {} axes", scales.size(),
+  const std::optional<std::vector<double>> scales = read_scales(node, axes);
+  if (!scales) return axes;
+  expect(scales->size() == axes.size(), "there are {} scales for {} axes", scales->size(),
          axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
-    apply_scale(node.assume(), axes[i], static_cast<float>(scales[i]));
+    apply_scale(node.assume(), axes[i], static_cast<float>((*scales)[i]));
   }
   return axes;
 }
@@ -161,19 +189,42 @@ std::vector<ResizedAxis> resized_axes(NodeImporter& node, Value x, Transform tra
 
 // Positions.
 
-// The region is data, so its positions are rounded to a fine grid.
-Sources crop_sources(const ResizedAxis& axis, int rank) {
+// Positions that follow from data are rounded to a fine grid.
+Sources on_grid(Value position) {
   constexpr int64_t kGrid = int64_t{1} << 30;
+  return {cast(round(cast(position, DType::Float64) * kGrid), DType::Int64), kGrid};
+}
+
+// In float32, as ONNX Runtime has them.
+Sources scaled_sources(const ResizedAxis& axis, Transform transform, int rank) {
+  const Value scale = *axis.given_scale;
+  ir::Graph& graph = scale.graph();
+  const Value step = cast(count_along(graph, axis.output, axis.axis, rank), DType::Float32);
+  const Value centre = (step + 0.5) / scale;
+  switch (transform) {
+    case Transform::Asymmetric: return on_grid(step / scale);
+    case Transform::TfHalfPixel: return on_grid(select(equal(scale, 1), step, centre));
+    case Transform::PytorchHalfPixel:
+      return on_grid(select(size_value(graph, axis.output) > 1, centre - 0.5, 0));
+    case Transform::HalfPixelSymmetric:
+      return on_grid((1 - axis.output / (scale * axis.input)) * axis.input / 2 + centre - 0.5);
+    default: return on_grid(centre - 0.5);
+  }
+}
+
+Sources crop_sources(const ResizedAxis& axis, int rank) {
   ir::Graph& graph = axis.region.graph();
   const Value start = pick(axis.region, 0, 0);
   const Value end = pick(axis.region, 0, 1);
   const Value step = cast(count_along(graph, axis.output, axis.axis, rank), DType::Float64);
   const Value along = select(size_value(graph, axis.output) > 1, step / (axis.output - 1), 0.5);
-  const Value position = (start + along * (end - start)) * (axis.input - 1);
-  return {cast(round(position * kGrid), DType::Int64), kGrid};
+  return on_grid((start + along * (end - start)) * (axis.input - 1));
 }
 
 Sources find_sources(Value x, const ResizedAxis& axis, Transform transform) {
+  if (axis.given_scale && transform != Transform::AlignCorners && transform != Transform::Crop) {
+    return scaled_sources(axis, transform, x.rank());
+  }
   const auto line = [&](const Dim& start, const Dim& step, const Dim& denominator) {
     ir::Index index{Shape(x.rank(), 1), start, Shape(x.rank(), 0)};
     index.shape[axis.axis] = axis.output;

@@ -31,10 +31,11 @@ bool Requirement::is_met_by(const Affine& at, const Shape& shape) const {
 std::optional<Requirement> requirement(Value user, size_t operand) {
   const int rank = user.operand(operand).rank();
   if (is_dense_anchor(user)) return Requirement{row_major(rank), false};
+  if (user.as<QuantizedMatMul>()) return Requirement{row_major(rank), operand == 0};
   if ((user.as<Conv>() || user.as<Pool>()) && operand == 0) {
     return Requirement{channels_last(rank), true};
   }
-  if ((user.as<MatMul>() && operand == 0) || (user.as<Attention>() && operand < 3)) {
+  if ((user.as<MatMul>() && operand == 0) || (user.as<Attention>() && (operand < 3 || rank == 1))) {
     return Requirement{row_major(rank), true};
   }
   return std::nullopt;
@@ -74,7 +75,8 @@ Layouts::Choice Layouts::natural(Value value) {
   if (value.operands().empty()) return {row_major(rank), Reason::None};
   if (value.as<Conv>() || value.as<Pool>()) return {channels_last(rank), Reason::Anchor};
   if (value.as<Attention>()) return {{0, 2, 1, 3}, Reason::Anchor};
-  if (value.as<MatMul>() || is_dense_anchor(value)) return {row_major(rank), Reason::Anchor};
+  if (value.as<MatMul>() || value.as<QuantizedMatMul>() || is_dense_anchor(value))
+    return {row_major(rank), Reason::Anchor};
 
   const Choice* followed = &of(value.operand(0));
   if (const auto* view = value.as<View>()) {

@@ -92,6 +92,7 @@ class Lowering {
     } else {
       buffer.kind = Buffer::Kind::Constant;
       buffer.constant = value.as<Constant>()->tensor;
+      buffer.deferred = value.as<Constant>()->deferred;
     }
     return place;
   }
@@ -144,11 +145,37 @@ class Lowering {
   }
 
   void write_scatter(Value value, const Strided& to) {
+    const size_t steps_before = schedule_.steps.size();
     write(value.operand(0), to, layouts_.order(value));
+    if (schedule_.steps.size() > steps_before && is_whole(to, Buffer::Kind::Output)) {
+      schedule_.steps.back().copies_input = updated_input(value);
+    }
     const Value updates = value.operand(1);
     if (is_empty(updates.shape())) return;
     RegionBuilder builder(schedule_, places_, updates.shape(), row_major(updates.rank()));
     schedule_.steps.push_back(std::move(builder).scatter(value, to));
+  }
+
+  bool is_whole(const Strided& place, Buffer::Kind kind) const {
+    const Buffer& buffer = schedule_.buffers[place.buffer];
+    const Affine in_order = dense(place.shape, row_major(static_cast<int>(place.shape.size())));
+    for (size_t axis = 0; axis < place.shape.size(); ++axis) {
+      if (place.shape[axis] != 1 && place.at.strides[axis] != in_order.strides[axis]) return false;
+    }
+    return buffer.kind == kind && place.at.offset == 0 && buffer.elements == product(place.shape);
+  }
+
+  /// The buffer of the input that is the scatter's data, if nothing else reads it.
+  std::optional<int> updated_input(Value scatter) const {
+    Value data = scatter.operand(0);
+    const Scatter& op = *scatter.as<Scatter>();
+    if (op.clears_cache && data.as<Gather>() && data.uses() == 1) data = data.operand(0);
+    const std::optional<Strided>& place = places_[data.id()];
+    if (op.combine || !place || !is_whole(*place, Buffer::Kind::Input)) return std::nullopt;
+    for (; data.uses() == 1; data = data.operand(0)) {
+      if (data.as<Input>()) return place->buffer;
+    }
+    return std::nullopt;
   }
 
   void write_anchor(Value value, const Strided& to) {

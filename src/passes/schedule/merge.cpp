@@ -240,6 +240,7 @@ std::vector<Access> meeting_points(const Step& host) {
 
 bool merge_into(Step& host, const Step& guest) {
   if (host.result || scatters(host.region) || scatters(guest.region)) return false;
+  if (host.copies_input || guest.copies_input) return false;
   if (has_anchor(host) && guest.region.reduced != 0) return false;
   if (!has_room(host, guest)) return false;
   const std::vector<Access> loads = plain_loads(guest.region);

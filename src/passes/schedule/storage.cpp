@@ -175,7 +175,8 @@ bool can_inline(Value value) {
 }
 
 bool has_epilogue(Value value) {
-  return value.as<MatMul>() || value.as<Conv>() || value.as<Pool>() || value.as<Attention>();
+  return value.as<MatMul>() || value.as<QuantizedMatMul>() || value.as<Conv>() ||
+         value.as<Pool>() || value.as<Attention>();
 }
 
 bool is_reduction(Value value) {

@@ -75,6 +75,7 @@ void drop_unused_buffers(Schedule& schedule) {
   for (Step& step : schedule.steps) {
     for (Strided& operand : step.operands) keep(operand.buffer);
     for_each_access(step.region, [&](Access& access) { keep(access.buffer); });
+    if (step.copies_input) keep(*step.copies_input);
     if (step.result) keep(step.result->buffer);
   }
   schedule.buffers = std::move(kept);

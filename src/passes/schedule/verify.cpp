@@ -37,6 +37,11 @@ void check_anchor(const Step& step) {
     check_window(step, conv->window, operands[1].shape[0] * operands[1].shape[1]);
   } else if (const auto* pool = std::get_if<Pool>(&step.anchor)) {
     check_window(step, pool->window, operands[0].shape[1]);
+  } else if (std::holds_alternative<QuantizedMatMul>(step.anchor)) {
+    ensure(has_unit_stride(operands[0], 1) &&
+               std::all_of(operands.begin() + 1, operands.end(), is_dense) &&
+               step.region.shape == Shape{operands[0].shape[0], operands[1].shape[0]},
+           "a quantised product reads whole rows, and its epilogue runs over its result");
   } else if (is_product || std::holds_alternative<Attention>(step.anchor)) {
     Shape shape = operands[0].shape;
     for (size_t i = 0; i < (is_product ? 1U : 3U); ++i) {

@@ -8,6 +8,7 @@ import importlib.metadata
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -23,6 +24,7 @@ LARGEST_COPIED = 12_000_000
 
 RAPIDOCR = "rapidocr-onnxruntime"
 MINILM = "Xenova/all-MiniLM-L6-v2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
@@ -74,6 +76,12 @@ def speech_features(target):
     np.save(target, WhisperFeatureExtractor()(sound, sampling_rate=16000).input_features)
 
 
+def built_by_genai(precision, target):
+    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", SMOLLM2]
+    options = ["-p", precision, "-e", "cpu", "-c", target.with_name("cache"), "-o", target]
+    subprocess.run([*builder, *options, "--extra_options", "hf_token=false"], check=True)
+
+
 def ocr_model(name):
     return partial(from_package, RAPIDOCR, f"rapidocr_onnxruntime/models/{name}_infer.onnx")
 
@@ -96,6 +104,8 @@ RECIPES = {
     "whisper_tokenizer.json": partial(from_hub, "openai/whisper-tiny", "tokenizer.json"),
     "distilgpt2.onnx": partial(exported, "distilgpt2"),
     "distilgpt2_tokenizer.json": partial(from_hub, "distilbert/distilgpt2", "tokenizer.json"),
+    "smollm2_int4": partial(built_by_genai, "int4"),
+    "smollm2_fp32": partial(built_by_genai, "fp32"),
 }
 
 
@@ -121,7 +131,7 @@ def model(name):
 
 def write_small_copy(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    for source in map(path, RECIPES):
+    for source in filter(Path.is_file, map(path, RECIPES)):
         if source.stat().st_size <= LARGEST_COPIED:
             shutil.copy(source, folder)
         else:

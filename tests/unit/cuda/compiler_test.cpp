@@ -39,6 +39,9 @@ std::vector<Target> targets() {
   for (const Sample& sample : attention_samples()) {
     all.push_back({sample, kMmaArchs[turn++ % kMmaArchs.size()]});
   }
+  for (const Sample& sample : decoding_samples()) {
+    for (const int arch : {75, kMmaArchs[turn++ % kMmaArchs.size()]}) all.push_back({sample, arch});
+  }
   for (const char* name :
        {"linear", "conv", "dilated_conv", "deep_conv", "depthwise", "masked_attention"}) {
     all.push_back({sample_named(name), 90, true});

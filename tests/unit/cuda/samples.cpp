@@ -191,13 +191,44 @@ std::vector<Sample> attention_samples() {
            [](Net& net, const Dim& n, const Dim& length) {
              return attend(net, n, length, DType::Float32, 40, true);
            }},
+          {"cached_attention", "attention",
+           [](Net& net, const Dim& n, const Dim& length) {
+             return net.graph.add(
+                 Attention{.causal_offset = 0, .has_lengths = true},
+                 {net.input({n, 6, 1, 64}, kHalf), net.input({n, 2, length, 64}, kHalf),
+                  net.input({n, 2, length, 64}, kHalf), net.input({n}, DType::Int32)});
+           }},
           {"wide_attention", "attention", [](Net& net, const Dim& n, const Dim& length) {
              return attend(net, n, length, DType::BFloat16, 256, true);
            }}};
 }
 
+std::vector<Sample> decoding_samples() {
+  const auto quantized = [](DType dtype, int bits, int64_t block, bool has_zero_points) {
+    return [=](Net& net, const Dim& n, const Dim& /*length*/) {
+      const Value x = normalize(net.input({n, 512}, dtype), {1}, 1e-5, false);
+      const auto product = [&] {
+        const std::vector<int64_t> blocks{100, 512 / block};
+        const auto zero_points =
+            has_zero_points ? std::optional(net.weights(blocks, DType::UInt8)) : std::nullopt;
+        return quantized_matmul(x, net.weights({100, int64_t{64} * bits}, DType::UInt8),
+                                net.weights(blocks, dtype), zero_points, {bits, block});
+      };
+      const Value gate = product();
+      return sigmoid(gate) * product();
+    };
+  };
+  return {{"int4_gemv", "gemv", quantized(kHalf, 4, 32, true)},
+          {"int2_gemv", "gemv", quantized(DType::BFloat16, 2, 16, false)},
+          {"int8_expansion", "dequantize", quantized(DType::Float32, 8, 64, true)},
+          {"float_gemv", "gemv", [](Net& net, const Dim& n, const Dim& /*length*/) {
+             return matmul(net.input({n, 264}, kHalf), net.weights({264, 300}, kHalf));
+           }}};
+}
+
 Sample sample_named(const std::string& name) {
-  for (const auto& samples : {portable_samples(), gemm_samples(), attention_samples()}) {
+  for (const auto& samples :
+       {portable_samples(), gemm_samples(), attention_samples(), decoding_samples()}) {
     const auto found = std::ranges::find(samples, name, &Sample::name);
     if (found != samples.end()) return *found;
   }

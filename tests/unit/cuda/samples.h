@@ -34,6 +34,8 @@ std::vector<Sample> portable_samples();
 std::vector<Sample> gemm_samples();
 /// Those that need tensor cores, and are otherwise decomposed.
 std::vector<Sample> attention_samples();
+/// Products of a few rows with weights.
+std::vector<Sample> decoding_samples();
 
 Sample sample_named(const std::string& name);
 

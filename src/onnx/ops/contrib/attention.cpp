@@ -1,28 +1,12 @@
 // ONNX Runtime's attention operators.
-#include "onnx/ops/attention.h"
+#include "onnx/ops/contrib/attention.h"
+
 #include "onnx/ops/families.h"
 #include "onnx/ops/layers.h"
 #include "onnx/ops/quantization.h"
 
 namespace subito::onnx {
 namespace {
-
-/// Each [B, H, S, D].
-struct Heads {
-  Value query;
-  Value key;
-  Value value;
-};
-
-void refuse_if(bool used, std::string_view feature) {
-  if (used) fail(ErrorCode::NotImplemented, "{} is not supported", feature);
-}
-
-int64_t head_count(const NodeImporter& node, std::string_view name = "num_heads") {
-  const auto count = node.attribute<int64_t>(name);
-  expect(count > 0, "{} must be positive, not {}", name, count);
-  return count;
-}
 
 // Which keys a query may see, from any of the forms of a padding mask.
 Value unpadded_keys(const Attention& attention, Value mask, const Dim& batch, const Dim& past) {
@@ -86,8 +70,35 @@ Cache append(Value past, Value fresh, const std::optional<Dim>& filled) {
     fail(ErrorCode::InvalidArgument, "tokens {} to {} do not lie in the cache {}",
          assume.example(*filled), assume.example(end), describe_shape(past));
   }
-  const Value used = extend_cache(slice(past, 2, 0, *filled), fresh, "the past");
-  return {used, ir::concat({used, slice(past, 2, end, past.dim(2) - end)}, 2)};
+  Shape shape = fresh.shape();
+  shape[2] = expect_rank(expect_dtype(past, fresh.dtype(), "the past"), 4, "the past").dim(2);
+  const Value present = scatter(expect_shape(past, shape, "the past"), fresh,
+                                {count_along(past.graph(), fresh.dim(2), 2, 4) + *filled},
+                                {{0, 1, ir::kIndexed, 3}, ir::OutOfRange::Skip});
+  return {slice(present, 2, 0, end), present};
+}
+
+// In a beam search the cache is not reordered. `sources`, [batch, beams, capacity], tells which
+// beam holds each of a beam's `filled` earlier tokens.
+Value follow_beams(Value cache, Value sources, const Dim& filled) {
+  ir::Graph& graph = cache.graph();
+  const Dim beams =
+      expect_rank(expect_integer(sources, "cache_indirection"), 3, "cache_indirection").dim(1);
+  if (!graph.assumptions().equal(sources.dim(0) * beams, cache.dim(0)) ||
+      !graph.assumptions().at_most(filled, sources.dim(2))) {
+    fail(ErrorCode::InvalidArgument, "cache_indirection {} does not fit the cache {}",
+         describe_shape(sources), describe_shape(cache));
+  }
+  const Value row = count_along(graph, cache.dim(0), 0, 4);
+  const Value token = count_along(graph, cache.dim(2), 2, 4);
+  const Value beam = cast(gather(reshape(sources, {cache.dim(0), sources.dim(2)}),
+                                 {0, ir::kIndexed}, {select(token < filled, token, -1)},
+                                 {cache.dim(0), 1, cache.dim(2), 1}, ir::OutOfRange::Skip),
+                          DType::Int64);
+  const Value checked =
+      require((beam >= 0) & (beam < beams), beam, "cache_indirection names no beam");
+  return gather(cache, {ir::kIndexed, 1, 2, 3},
+                {select(token < filled, row / beams * beams + checked, row)}, cache.shape());
 }
 
 Heads split_projection(NodeImporter& node, Value projection) {
@@ -185,7 +196,6 @@ Heads multi_head_inputs(NodeImporter& node) {
 }
 
 Results multi_head_attention(NodeImporter& node) {
-  refuse_if(node.has_input(9), "cache_indirection");
   const Heads heads = multi_head_inputs(node);
   Cache keys{heads.key, heads.key};
   Cache values{heads.value, heads.value};
@@ -195,6 +205,10 @@ Results multi_head_attention(NodeImporter& node) {
                           : std::nullopt;
     keys = append(node.input(6), heads.key, filled);
     values = append(node.input(7), heads.value, filled);
+    if (node.has_input(9) && filled) {
+      keys.used = follow_beams(keys.used, node.input(9), *filled);
+      values.used = follow_beams(values.used, node.input(9), *filled);
+    }
   }
   const Attention attention = masked_attention(node, {heads.query, keys.used, values.used},
                                                keys.used.dim(2) - heads.key.dim(2),
@@ -202,18 +216,6 @@ Results multi_head_attention(NodeImporter& node) {
   const Value y = merge_heads(attention.output());
   if (!node.has_output(3)) return {y, keys.present, values.present};
   return {y, keys.present, values.present, cast(attention.stages().biased, y.dtype())};
-}
-
-// `positions` is [B or 1, S], and the tables have a row for each position.
-Value rotate_at(Value x, Value positions, Value cos, Value sin, const Dim& pairs,
-                bool interleaved) {
-  const auto rows = [&](Value table) {
-    if (!x.graph().assumptions().at_most(pairs, expect_rank(table, 2, "a rotary cache").dim(1))) {
-      fail(ErrorCode::InvalidArgument, "the rotary cache {} is too narrow", describe_shape(table));
-    }
-    return take(slice(cast(table, x.dtype()), 1, 0, pairs), positions, 0);
-  };
-  return rotate_pairs(x, rows(cos), rows(sin), interleaved);
 }
 
 Results rotary_embedding(NodeImporter& node) {
@@ -239,113 +241,6 @@ Results rotary_embedding(NodeImporter& node) {
   return merged ? merge_heads(y) : y;
 }
 
-Heads grouped_inputs(NodeImporter& node) {
-  const int64_t heads = head_count(node);
-  const int64_t key_heads = head_count(node, "kv_num_heads");
-  if (node.has_input(1)) {
-    return {split_heads(node.input(0), heads, "the query"),
-            split_heads(node.input(1), key_heads, "the key"),
-            split_heads(node.input(2), key_heads, "the value")};
-  }
-  const Value all =
-      split_heads(node.input(0), (Dim(key_heads) * 2 + heads).constant(), "the query");
-  return {slice(all, 1, 0, heads), slice(all, 1, heads, key_heads),
-          slice(all, 1, heads + key_heads, key_heads)};
-}
-
-// The per-head norm and the rotation, for a query or a key that follows `earlier` tokens.
-Value encode_position(NodeImporter& node, Value x, size_t norm_input, Value earlier) {
-  if (node.has_input(norm_input)) {
-    x = normalize(x, {3}, node.real("qk_norm_epsilon", 1e-6F), false) *
-        expect_shape(cast(node.input(norm_input), x.dtype()), {x.dim(3)}, "a norm's weight");
-  }
-  if (!node.flag("do_rotary")) return x;
-  const Value positions = node.has_input(9)
-                              ? expect_rank(node.input(9), 2, "position_ids")
-                              : reshape(earlier, {x.dim(0), 1}) + iota(node.graph(), {x.dim(2)}, 0);
-  return rotate_at(x, positions, node.input(7), node.input(8), node.input(7).dim(-1),
-                   node.flag("rotary_interleaved"));
-}
-
-// Each row of the batch keeps its `earlier` tokens, and the new ones follow them directly.
-Value write_cache(NodeImporter& node, size_t input, Value fresh, Value earlier, const Dim& total) {
-  const std::vector follows{0, 1, ir::kIndexed, 3};
-  Shape shape = fresh.shape();
-  std::optional<Value> past = node.optional_input(input);
-  if (past) {
-    shape[2] = expect_rank(*past, 4, "the past").dim(2);
-    past = expect_shape(expect_dtype(*past, fresh.dtype(), "the past"), shape, "the past");
-  }
-  shape[2] = past ? max(shape[2], total) : total;
-  const Value position = count_along(node.graph(), shape[2], 2, 4);
-  const Value added = gather(fresh, follows, {position - earlier}, shape, ir::OutOfRange::Skip);
-  if (!past) return added;
-  return select(position < earlier, gather(*past, follows, {position}, shape, ir::OutOfRange::Skip),
-                added);
-}
-
-void restrict_groups(NodeImporter& node, Attention& attention, Value earlier, Value lengths) {
-  const Value key = attention.key_positions();
-  const Value position = attention.query_positions() + earlier;
-  if (node.has_input(10)) attention.add_bias(node.input(10));
-  if (node.flag("causal", true)) {
-    attention.allow_only(key <= minimum(position, lengths - 1));
-    // The mask implies this, but only this lets a kernel skip the keys that no query sees.
-    attention.make_causal(attention.key_count() - attention.query_count());
-  } else {
-    attention.allow_only(key < lengths);
-  }
-  const int64_t window = node.integer("local_window_size", -1);
-  if (window >= 0) attention.allow_only(position - key < window);
-}
-
-// How many keys each row has, with the new ones, as [B, 1, 1, 1].
-Value key_lengths(NodeImporter& node, const Heads& heads, const Dim& total) {
-  const Dim& queries = heads.query.dim(2);
-  const Dim room = node.has_input(3) ? expect_rank(node.input(3), 4, "the past").dim(2) : 0;
-  const Value lengths =
-      cast(reshape(expect_integer(node.input(5), "seqlens_k"), {heads.query.dim(0), 1, 1, 1}),
-           DType::Int64) +
-      1;
-  const Value is_prompt = equal(size_value(node.graph(), queries), total);
-  const Value fits = (lengths > 0) & (lengths <= min(total, room + heads.key.dim(2))) &
-                     (is_prompt | (lengths >= queries));
-  return require(fits, lengths, "seqlens_k lies outside the KV cache or total_sequence_length");
-}
-
-Results group_query_attention(NodeImporter& node) {
-  refuse_if(node.has_input(12) || node.has_input(13), "a quantised cache");
-  refuse_if(node.flag("sliding_window_cache"), "sliding_window_cache");
-  const Heads heads = grouped_inputs(node);
-  const Dim total = dim_input(node, 6, "total_sequence_length");
-  if (!node.assume().at_most(heads.query.dim(2), total)) {
-    fail(ErrorCode::InvalidArgument, "total_sequence_length is {}, but the query {} is longer",
-         node.assume().example(total), describe_shape(node.input(0)));
-  }
-  const Value lengths = key_lengths(node, heads, total);
-  // A first prompt is padded on the right, so its rows may be shorter than the query.
-  const auto before = [&](Value x) { return relu(lengths - x.dim(2)); };
-  const Value query = encode_position(node, heads.query, 14, before(heads.query));
-  const Value key = encode_position(node, heads.key, 15, before(heads.key));
-  const Value keys = write_cache(node, 3, key, before(key), total);
-  const Value values = write_cache(node, 4, heads.value, before(key), total);
-
-  Attention attention(query, slice(keys, 2, 0, total), slice(values, 2, 0, total),
-                      node.real("scale", 0));
-  attention.cap_scores(node.real("softcap", 0));
-  restrict_groups(node, attention, before(query), lengths);
-  if (node.has_input(11)) {
-    attention.add_sink(per_channel(node.input(11), query, "head_sink"));
-  } else if (node.integer("smooth_softmax", -1) == 1) {
-    attention.add_sink(scalar(node.graph(), query.dtype(), 0));
-  }
-  const Value y = merge_heads(attention.output());
-  if (!node.has_output(3)) return {y, keys, values};
-  const Attention::Stages stages = attention.stages();
-  return {y, keys, values,
-          cast(node.integer("qk_output", 0) == 2 ? stages.weights : stages.capped, y.dtype())};
-}
-
 constexpr Operator kOperators[] = {
     {"Attention", attention, kMicrosoftDomain},
     {"GroupQueryAttention", group_query_attention, kMicrosoftDomain},
@@ -355,6 +250,27 @@ constexpr Operator kOperators[] = {
 };
 
 }  // namespace
+
+void refuse_if(bool used, std::string_view feature) {
+  if (used) fail(ErrorCode::NotImplemented, "{} is not supported", feature);
+}
+
+int64_t head_count(const NodeImporter& node, std::string_view name) {
+  const auto count = node.attribute<int64_t>(name);
+  expect(count > 0, "{} must be positive, not {}", name, count);
+  return count;
+}
+
+Value rotate_at(Value x, Value positions, Value cos, Value sin, const Dim& pairs,
+                bool interleaved) {
+  const auto rows = [&](Value table) {
+    if (!x.graph().assumptions().at_most(pairs, expect_rank(table, 2, "a rotary cache").dim(1))) {
+      fail(ErrorCode::InvalidArgument, "the rotary cache {} is too narrow", describe_shape(table));
+    }
+    return take(slice(cast(table, x.dtype()), 1, 0, pairs), positions, 0);
+  };
+  return rotate_pairs(x, rows(cos), rows(sin), interleaved);
+}
 
 std::span<const Operator> contrib_attention_operators() { return kOperators; }
 

@@ -1,4 +1,6 @@
 // ONNX Runtime's products with quantised weights.
+#include <bit>
+
 #include "onnx/ops/families.h"
 #include "onnx/ops/layers.h"
 #include "onnx/ops/quantization.h"
@@ -48,17 +50,28 @@ int64_t field_bits(const NodeImporter& node) {
   return bits;
 }
 
-// [columns, blocks], in float32.
-Value block_zero_points(NodeImporter& node, const Dim& columns, const Dim& blocks) {
+// [columns, blocks], in uint8 or float32.
+std::optional<Value> block_zero_points(NodeImporter& node, const Dim& columns, const Dim& blocks) {
+  if (!node.has_input(3)) return std::nullopt;
   const int64_t bits = field_bits(node);
-  if (!node.has_input(3))
-    return full(node.graph(), DType::Float32, {columns, blocks}, 1 << (bits - 1));
   const Value given = node.input(3);
-  const Value points =
-      given.dtype() == DType::UInt8
-          ? unpack_bits(reshape(given, {columns, ceil_div(blocks * bits, 8)}), bits, blocks)
-          : reshape(given, {columns, blocks});
-  return cast(points, DType::Float32);
+  if (given.dtype() != DType::UInt8) return cast(reshape(given, {columns, blocks}), DType::Float32);
+  return unpack_bits(reshape(given, {columns, ceil_div(blocks * bits, 8)}), bits, blocks);
+}
+
+// [columns, depth] in float32, for the weights that `QuantizedMatMul` cannot take.
+Value dequantize_weights(NodeImporter& node, Value bytes, Value scales,
+                         std::optional<Value> given_zero_points, const Dim& depth) {
+  const int64_t bits = field_bits(node);
+  const Value zero_points =
+      given_zero_points ? cast(*given_zero_points, DType::Float32)
+                        : full(node.graph(), DType::Float32, scales.shape(), 1 << (bits - 1));
+  const Value fields = cast(unpack_bits(bytes, bits, depth), DType::Float32);
+  const auto spread = [&](Value x) {
+    if (node.has_input(4)) return take(x, expect_shape(node.input(4), {depth}, "g_idx"), 1);
+    return spread_parameter(x, fields, 1, node.attribute<int64_t>("block_size"));
+  };
+  return (fields - spread(zero_points)) * spread(cast(scales, DType::Float32));
 }
 
 Results matmul_n_bits(NodeImporter& node) {
@@ -75,27 +88,74 @@ Results matmul_n_bits(NodeImporter& node) {
   const Dim blocks = ceil_div(Dim(depth), block_size);
   const Value bytes = reshape(expect_dtype(node.input(1), DType::UInt8, "B"),
                               {columns, blocks * (block_size / 8 * bits)});
+  const Value scales = reshape(expect_float(node.input(2), "scales"), {columns, blocks});
+  const std::optional<Value> zero_points = block_zero_points(node, columns, blocks);
 
-  const Value scales = reshape(cast(node.input(2), DType::Float32), {columns, blocks});
-  const Value zero_points = block_zero_points(node, columns, blocks);
-  const Value quantized = cast(unpack_bits(bytes, bits, blocks * block_size), DType::Float32);
-
-  Value weights;
-  if (node.has_input(4)) {
-    const Value block = expect_shape(node.input(4), {depth}, "g_idx");
-    weights =
-        (slice(quantized, 1, 0, depth) - take(zero_points, block, 1)) * take(scales, block, 1);
-  } else {
-    // As broadcasts, unlike lookups, the blocks' parameters fold into the weights at load.
-    const Value steps =
-        reshape(quantized, {columns, blocks, block_size}) - unsqueeze(zero_points, 2);
-    weights = slice(reshape(steps * unsqueeze(scales, 2), quantized.shape()), 1, 0, depth);
+  if (node.has_input(4) || block_size < 16 ||
+      !std::has_single_bit(static_cast<uint64_t>(block_size)) ||
+      !ir::in_float32_family(a.dtype()) || !ir::in_float32_family(scales.dtype())) {
+    const Value weights = dequantize_weights(node, bytes, scales, zero_points, depth);
+    return add_vector(node, matmul(a, transpose(cast(weights, a.dtype()), {1, 0})), -1, 5);
   }
-  return add_vector(node, matmul(a, transpose(cast(weights, a.dtype()), {1, 0})), -1, 5);
+  expect(a.rank() > 0, "A must have an axis");
+  Shape shape = a.shape();
+  shape.back() = depth;
+  const ir::QuantizedMatMul how{static_cast<int>(bits), block_size,
+                                node.integer("accuracy_level", 0) == 4};
+  return add_vector(
+      node, quantized_matmul(expect_shape(a, shape, "A"), bytes, scales, zero_points, how), -1, 5);
+}
+
+// Only what is looked up is unpacked. Data in uint8 is packed along its last axis.
+Results gather_block_quantized(NodeImporter& node) {
+  const Value data = node.input(0);
+  const Value scales = expect_float(node.input(2), "scales");
+  const int axis = ir::normalize_axis(node.integer("gather_axis", 0), data.rank());
+  const int blocked = ir::normalize_axis(node.integer("quantize_axis", 1), data.rank());
+  const int64_t block_size = node.integer("block_size", 128);
+  const bool is_packed = data.dtype() == DType::UInt8;
+  const int64_t bits = is_packed ? field_bits(node) : 8;
+  expect(block_size > 0, "block_size must be positive, not {}", block_size);
+  expect(!is_packed || (axis != data.rank() - 1 && blocked == data.rank() - 1),
+         "uint8 data must be quantised along its last axis, and gathered along another");
+  Shape whole = data.shape();
+  whole.back() *= 8 / bits;
+  Shape blocks = whole;
+  blocks[blocked] = ceil_div(whole[blocked], block_size);
+
+  const Value given = cast(expect_integer(node.input(1), "indices"), DType::Int64);
+  const auto unpacked = [&](Value x, const Dim& count) {
+    return is_packed ? unpack_bits(x, bits, count) : x;
+  };
+  const Value fields = unpacked(take(data, given, axis), whole.back());
+  const Value block = select(given < 0, given + whole[axis], given) / block_size;
+  const auto looked_up = [&](Value x) {
+    return take(x, axis == blocked ? block : given, axis,
+                axis == blocked ? ir::OutOfRange::Skip : ir::OutOfRange::Fail);
+  };
+  const auto spread = [&](Value x) {
+    if (axis == blocked) return x;
+    const int at = blocked < axis ? blocked : blocked + given.rank() - 1;
+    return take(x, iota(node.graph(), {whole[blocked]}, 0) / block_size, at, ir::OutOfRange::Skip);
+  };
+  std::optional<Value> zero_points;
+  if (node.has_input(3)) {
+    Shape stored = blocks;
+    stored.back() = ceil_div(blocks.back() * bits, 8);
+    const Value points = expect_dtype(node.input(3), data.dtype(), "zero_points");
+    zero_points =
+        spread(unpacked(looked_up(expect_shape(points, stored, "zero_points")), blocks.back()));
+  } else if (is_packed) {
+    zero_points = scalar(node.graph(), DType::UInt8, 1 << (bits - 1));
+  }
+  return cast(
+      dequantize(fields, spread(looked_up(expect_shape(scales, blocks, "scales"))), zero_points),
+      scales.dtype());
 }
 
 constexpr Operator kOperators[] = {
     {"DynamicQuantizeMatMul", dynamic_quantize_matmul, kMicrosoftDomain},
+    {"GatherBlockQuantized", gather_block_quantized, kMicrosoftDomain},
     {"MatMulIntegerToFloat", matmul_integer_to_float, kMicrosoftDomain},
     {"MatMulNBits", matmul_n_bits, kMicrosoftDomain},
 };
