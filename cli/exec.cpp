@@ -44,6 +44,7 @@ int exec(std::vector<std::string> command) {
   prepend("LD_PRELOAD", kPreload);
   prepend("PYTHONPATH", compat / "python");
   setenv("ORT_DYLIB_PATH", (compat / kPreload).c_str(), 1);  // Rust's binding opens this file.
+  setenv("ORT_LIB_PATH", (compat / kPreload).c_str(), 1);    // So does onnxruntime-genai.
 
   std::vector<char*> argv;
   argv.reserve(command.size() + 1);

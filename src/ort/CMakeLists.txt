@@ -42,7 +42,13 @@ foreach(alias IN LISTS aliases)
   file(CREATE_LINK libonnxruntime.so.1 ${compat}/${alias} SYMBOLIC)
   install(FILES ${compat}/${alias} DESTINATION ${subito_compat_dir})
 endforeach()
-configure_file(onnxruntime.py ${compat}/python/onnxruntime.py COPYONLY)
+
+# The package that `subito exec` puts on PYTHONPATH. onnxruntime-genai looks for the library in it.
+set(package python/onnxruntime)
+configure_file(${package}/__init__.py ${compat}/${package}/__init__.py COPYONLY)
+file(MAKE_DIRECTORY ${compat}/${package}/capi)
+file(CREATE_LINK ../../../libonnxruntime.so.1 ${compat}/${package}/capi/libonnxruntime.so SYMBOLIC)
 
 subito_install(subito_ort ${subito_compat_dir})
-install(FILES onnxruntime.py DESTINATION ${subito_compat_dir}/python)
+install(FILES ${package}/__init__.py DESTINATION ${subito_compat_dir}/${package})
+install(FILES ${compat}/${package}/capi/libonnxruntime.so DESTINATION ${subito_compat_dir}/${package}/capi)

@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
+import subito
 from programs import EXAMPLE, SUBITO, run
 
 JOBS = Path(__file__).parent / "clients" / "jobs.py"
@@ -51,6 +53,22 @@ def test_replace_onnxruntime(late):
     done = run(sys.executable, "-c", program, EXAMPLE)
     assert done.stdout.startswith("Subito ")
     assert ("was imported before" in done.stderr) == late
+
+
+FINDS_THE_LIBRARY = """
+import ctypes, glob, importlib.util
+folder = importlib.util.find_spec("onnxruntime").submodule_search_locations[0]
+(path,) = glob.glob(folder + "/capi/libonnxruntime.so*")
+base = ctypes.CDLL(path).OrtGetApiBase
+base.restype = ctypes.POINTER(ctypes.CFUNCTYPE(ctypes.c_char_p))
+print(base()[1]().decode())
+"""
+
+
+@pytest.mark.parametrize("first", ["", "import onnxruntime"])
+def test_the_package_holds_the_c_library_where_genai_looks(first):
+    done = run(SUBITO, "exec", sys.executable, "-c", first + FINDS_THE_LIBRARY)
+    assert done.stdout.strip() == subito._core.ORT_VERSION != onnxruntime.__version__
 
 
 def job(*arguments, on_subito, **variables):

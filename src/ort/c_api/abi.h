@@ -9,8 +9,11 @@
 #include "ort/c_api/slots.h"
 
 struct OrtArenaCfg;
+struct OrtEpDevice;
+struct OrtKeyValuePairs;
 struct OrtMemoryInfo;
 struct OrtStatus;
+struct OrtSyncStream;
 struct OrtValue;
 
 enum OrtErrorCode : unsigned {
@@ -33,7 +36,15 @@ enum ONNXType : unsigned {
 };
 
 enum OrtAllocatorType : int { OrtDeviceAllocator = 0 };
-enum OrtMemType : int { OrtMemTypeDefault = 0 };
+enum OrtMemType : int { OrtMemTypeCPUInput = -2, OrtMemTypeCPUOutput = -1, OrtMemTypeDefault = 0 };
+enum OrtDeviceMemoryType : unsigned {
+  OrtDeviceMemoryType_DEFAULT = 0,
+  OrtDeviceMemoryType_HOST_ACCESSIBLE = 5,
+};
+enum OrtHardwareDeviceType : unsigned {
+  OrtHardwareDeviceType_CPU = 0,
+  OrtHardwareDeviceType_GPU = 1,
+};
 enum OrtMemoryInfoDeviceType : unsigned {
   OrtMemoryInfoDeviceType_CPU = 0,
   OrtMemoryInfoDeviceType_GPU = 1,
@@ -44,6 +55,7 @@ enum ExecutionMode : unsigned {};
 enum GraphOptimizationLevel : unsigned {};
 enum ONNXTensorElementDataType : unsigned {};
 enum OrtCudnnConvAlgoSearch : unsigned {};
+enum OrtExecutionProviderDevicePolicy : unsigned {};
 enum OrtLanguageProjection : unsigned {};
 enum OrtLoggingLevel : unsigned {};
 
@@ -51,6 +63,11 @@ using OrtLoggingFunction = void (*)(void* parameter, OrtLoggingLevel severity, c
                                     const char* id, const char* location, const char* message);
 using RunAsyncCallbackFn = void (*)(void* user_data, OrtValue** outputs, size_t count,
                                     OrtStatus* status);
+using EpSelectionDelegate = OrtStatus* (*)(const OrtEpDevice** devices, size_t count,
+                                           const OrtKeyValuePairs* model_metadata,
+                                           const OrtKeyValuePairs* runtime_metadata,
+                                           const OrtEpDevice** chosen, size_t room,
+                                           size_t* chosen_count, void* state);
 
 /// Later versions add members, which clients use only if `version` says that they are there.
 struct OrtAllocator {
@@ -58,6 +75,9 @@ struct OrtAllocator {
   void* (*Alloc)(OrtAllocator* self, size_t size);
   void (*Free)(OrtAllocator* self, void* memory);
   const OrtMemoryInfo* (*Info)(const OrtAllocator* self);
+  void* (*Reserve)(OrtAllocator* self, size_t size);
+  OrtStatus* (*GetStats)(const OrtAllocator* self, OrtKeyValuePairs** out) noexcept;
+  void* (*AllocOnStream)(OrtAllocator* self, size_t size, OrtSyncStream* stream);
 };
 
 /// Only the part that every release has: nothing says how long the caller's struct is.

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <bit>
 #include <mutex>
 #include <tuple>
 #include <unordered_map>
@@ -20,51 +22,152 @@ OrtMemoryInfo OrtMemoryInfo::of(subito::Device device) {
 namespace subito::ort {
 namespace {
 
-/// An allocator of ours. It has `OrtAllocator`'s first version.
+/// Throws if the shape is not one that a tensor can have.
+size_t bytes_of(DType dtype, const std::vector<int64_t>& shape) {
+  static std::max_align_t somewhere;
+  return Tensor::wrap(dtype, shape, &somewhere).byte_size();
+}
+
+/// The memory of an allocator. Its tensors may outlive the allocator, and keep this.
+///
+/// Small GPU blocks are used again, as in ONNX Runtime's arena: a decoding loop makes and drops a
+/// few tensors for each token, and the driver waits for the GPU when it frees one.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  explicit Pool(Device device) : device_(device) {}
+
+  Tensor tensor(DType dtype, std::vector<int64_t> shape) {
+    if (dtype == DType::String) return allocate(dtype, std::move(shape), device_);
+    const Tensor block = take(bytes_of(dtype, shape));
+    const auto release = [self = shared_from_this(), block](void*) { self->put_back(block); };
+    return Tensor::wrap(dtype, std::move(shape), block.data(), device_,
+                        std::shared_ptr<void>(block.data(), release));
+  }
+
+  OrtKeyValuePairs::Entries report() {
+    const std::scoped_lock lock(mutex_);
+    return {{"Limit", "-1"},
+            {"InUse", std::to_string(in_use_)},
+            {"TotalAllocated", std::to_string(in_use_ + spare_bytes_)},
+            {"MaxInUse", std::to_string(most_in_use_)},
+            {"NumAllocs", std::to_string(allocations_)},
+            {"NumReserves", "0"},
+            {"NumArenaExtensions", "0"},
+            {"NumArenaShrinkages", "0"},
+            {"MaxAllocSize", std::to_string(largest_)}};
+  }
+
+ private:
+  static constexpr size_t kLargestSpare = size_t{4} << 20;
+  static constexpr int64_t kSpareBytes = int64_t{64} << 20;
+
+  bool is_reused(size_t bytes) const {
+    return device_.kind == DeviceKind::Cuda && bytes <= kLargestSpare;
+  }
+
+  Tensor take(size_t bytes) {
+    const auto size = static_cast<int64_t>(is_reused(bytes) ? std::bit_ceil(bytes) : bytes);
+    const std::scoped_lock lock(mutex_);
+    const auto spare = spares_.extract(size);
+    Tensor block = spare ? spare.mapped() : allocate(DType::UInt8, {size}, device_);
+    if (spare) spare_bytes_ -= size;
+    in_use_ += size;
+    most_in_use_ = std::max(most_in_use_, in_use_);
+    largest_ = std::max(largest_, size);
+    ++allocations_;
+    return block;
+  }
+
+  void put_back(const Tensor& block) {
+    const std::scoped_lock lock(mutex_);
+    in_use_ -= block.size();
+    if (!is_reused(block.byte_size()) || spare_bytes_ + block.size() > kSpareBytes) return;
+    spares_.emplace(block.size(), block);
+    spare_bytes_ += block.size();
+  }
+
+  const Device device_;
+  std::mutex mutex_;
+  std::multimap<int64_t, Tensor> spares_;
+  int64_t spare_bytes_ = 0;
+  int64_t in_use_ = 0;
+  int64_t most_in_use_ = 0;
+  int64_t largest_ = 0;
+  int64_t allocations_ = 0;
+};
+
+/// The first version of `OrtAllocator` that has `GetStats`.
+constexpr uint32_t kAllocatorVersion = 23;
+
 class Allocator : public OrtAllocator {
  public:
   explicit Allocator(const OrtMemoryInfo& memory)
-      : OrtAllocator{1, &alloc, &free, &info}, memory_(memory) {}
+      : OrtAllocator{kAllocatorVersion, &alloc, &free, &info, &alloc, &stats, nullptr},
+        memory_(memory) {}
 
   static bool is_ours(const OrtAllocator* allocator) { return allocator->Alloc == &alloc; }
 
+  Tensor tensor(DType dtype, std::vector<int64_t> shape) const {
+    return pool_->tensor(dtype, std::move(shape));
+  }
+
  private:
-  static constexpr std::align_val_t kAlignment{64};
+  /// A block may outlive the allocator that gave it, so they are the process's.
+  struct Blocks {
+    std::mutex mutex;
+    std::unordered_map<void*, Tensor> by_address;
+  };
+  static Blocks& blocks() {
+    static auto* const all = new Blocks;
+    return *all;
+  }
 
   static void* alloc(OrtAllocator* base, size_t size) noexcept {
-    auto& self = static_cast<Allocator&>(*base);
-    const Device device = self.memory_.device();
     if (size == 0) return nullptr;
-    if (device.kind == DeviceKind::Cpu) return operator new(size, kAlignment, std::nothrow);
     try {
-      const Tensor block = allocate(DType::UInt8, {static_cast<int64_t>(size)}, device);
-      const std::scoped_lock lock(self.mutex_);
-      return self.gpu_blocks_.emplace(block.data(), block).first->first;
+      const Tensor block =
+          static_cast<Allocator*>(base)->tensor(DType::UInt8, {static_cast<int64_t>(size)});
+      const std::scoped_lock lock(blocks().mutex);
+      return blocks().by_address.emplace(block.data(), block).first->first;
     } catch (const std::exception&) {
       return nullptr;
     }
   }
 
-  static void free(OrtAllocator* base, void* memory) noexcept {
-    auto& self = static_cast<Allocator&>(*base);
-    if (self.memory_.device().kind == DeviceKind::Cpu) return operator delete(memory, kAlignment);
-    const std::scoped_lock lock(self.mutex_);
-    self.gpu_blocks_.erase(memory);
+  static void free(OrtAllocator* /*base*/, void* memory) noexcept {
+    std::unique_lock lock(blocks().mutex);
+    const auto block = blocks().by_address.extract(memory);
+    lock.unlock();
   }
 
   static const OrtMemoryInfo* info(const OrtAllocator* base) noexcept {
     return &static_cast<const Allocator*>(base)->memory_;
   }
 
+  static OrtStatus* stats(const OrtAllocator* base, OrtKeyValuePairs** out) noexcept {
+    return status_of(
+        [&] { *out = new OrtKeyValuePairs(static_cast<const Allocator*>(base)->pool_->report()); });
+  }
+
   const OrtMemoryInfo memory_;
-  std::mutex mutex_;
-  std::unordered_map<void*, Tensor> gpu_blocks_;
+  const std::shared_ptr<Pool> pool_ = std::make_shared<Pool>(memory_.device());
 };
 
-/// Never destroyed: clients free through it from their own static destructors.
-OrtAllocator* default_allocator() {
-  static auto* const allocator = new Allocator({});
-  return allocator;
+/// Never destroyed: clients free through them from their own static destructors.
+struct SharedAllocators {
+  std::mutex mutex;
+  std::map<std::pair<std::string_view, int>, Allocator> by_memory;
+};
+
+SharedAllocators& shared_allocators() {
+  static auto* const all = new SharedAllocators;
+  return *all;
+}
+
+bool is_shared(const OrtAllocator* allocator) {
+  const std::scoped_lock lock(shared_allocators().mutex);
+  return std::ranges::any_of(shared_allocators().by_memory,
+                             [&](const auto& entry) { return &entry.second == allocator; });
 }
 
 /// Our own copy of a kind of memory's name.
@@ -85,6 +188,25 @@ void define_memory_info(Table& api) {
       [](OrtAllocatorType allocator, OrtMemType memory, OrtMemoryInfo** out) {
         *out = new OrtMemoryInfo{"Cpu", allocator, 0, memory};
       });
+  api.define<CreateMemoryInfo_V2>([](const char*, OrtMemoryInfoDeviceType type, uint32_t vendor,
+                                     int32_t id, OrtDeviceMemoryType memory, size_t,
+                                     OrtAllocatorType allocator, OrtMemoryInfo** out) {
+    if (type == OrtMemoryInfoDeviceType_CPU) {
+      *out = new OrtMemoryInfo{"Cpu", allocator};
+    } else if (type != OrtMemoryInfoDeviceType_GPU || vendor != kNvidia) {
+      reject("Subito has memory on the CPU and on NVIDIA's GPUs only");
+    } else if (memory == OrtDeviceMemoryType_HOST_ACCESSIBLE) {
+      *out = new OrtMemoryInfo{"CudaPinned", allocator, id, OrtMemTypeCPUOutput};
+    } else {
+      *out = new OrtMemoryInfo{"Cuda", allocator, id};
+    }
+  });
+  api.define_plain<MemoryInfoGetDeviceMemType>([](const OrtMemoryInfo* it) {
+    return it->name == std::string_view("CudaPinned") ? OrtDeviceMemoryType_HOST_ACCESSIBLE
+                                                      : OrtDeviceMemoryType_DEFAULT;
+  });
+  api.define_plain<MemoryInfoGetVendorId>(
+      [](const OrtMemoryInfo* it) { return it->name == std::string_view("Cpu") ? 0 : kNvidia; });
   api.define_release<ReleaseMemoryInfo, OrtMemoryInfo>();
   api.define<CompareMemoryInfo>([](const OrtMemoryInfo* a, const OrtMemoryInfo* b, int* out) {
     const auto fields = [](const OrtMemoryInfo& it) {
@@ -108,7 +230,7 @@ void define_memory_info(Table& api) {
 void define_allocators(Table& api) {
   using enum Slot;
   api.define<GetAllocatorWithDefaultOptions>(
-      [](OrtAllocator** out) { *out = default_allocator(); });
+      [](OrtAllocator** out) { *out = shared_allocator({}); });
   api.define<CreateAllocator>(
       [](const OrtSession* session, const OrtMemoryInfo* memory, OrtAllocator** out) {
         const Device device = memory->device();
@@ -119,7 +241,16 @@ void define_allocators(Table& api) {
         *out = new Allocator(*memory);
       });
   api.define_plain<ReleaseAllocator>([](OrtAllocator* allocator) {
-    if (allocator != default_allocator()) delete static_cast<Allocator*>(allocator);
+    if (!is_shared(allocator)) delete static_cast<Allocator*>(allocator);
+  });
+  api.define<GetSharedAllocator>([](OrtEnv*, const OrtMemoryInfo* memory, OrtAllocator** out) {
+    *out = shared_allocator(*required(memory, "the memory info"));
+  });
+  api.define<AllocatorGetStats>([](const OrtAllocator* it, OrtKeyValuePairs** out) {
+    if (it->version >= kAllocatorVersion && it->GetStats) {
+      return throw_if_failed(it->GetStats(it, out));
+    }
+    *out = new OrtKeyValuePairs;
   });
   api.define<AllocatorAlloc>(
       [](OrtAllocator* it, size_t size, void** out) { *out = allocate_bytes(it, size); });
@@ -136,9 +267,18 @@ void define_arenas(Table& api) {
       [](const char* const*, const size_t*, size_t, OrtArenaCfg** out) { *out = new OrtArenaCfg; });
   api.define_release<ReleaseArenaCfg, OrtArenaCfg>();
   api.ignore<CreateAndRegisterAllocator, OrtEnv*, const OrtMemoryInfo*, const OrtArenaCfg*>();
+  api.ignore<CreateAndRegisterAllocatorV2, OrtEnv*, const char*, const OrtMemoryInfo*,
+             const OrtArenaCfg*, const char* const*, const char* const*, size_t>();
+  api.ignore<RegisterAllocator, OrtEnv*, OrtAllocator*>();
+  api.ignore<UnregisterAllocator, OrtEnv*, const OrtMemoryInfo*>();
 }
 
 }  // namespace
+
+OrtAllocator* shared_allocator(const OrtMemoryInfo& memory) {
+  const std::scoped_lock lock(shared_allocators().mutex);
+  return &shared_allocators().by_memory.try_emplace({memory.name, memory.id}, memory).first->second;
+}
 
 void* allocate_bytes(OrtAllocator* allocator, size_t size) {
   void* memory = required(allocator, "the allocator")->Alloc(allocator, size);
@@ -157,10 +297,11 @@ char* copy_string(std::string_view text, OrtAllocator* allocator) {
 Tensor allocate_tensor(OrtAllocator* allocator, DType dtype, std::vector<int64_t> shape) {
   const Device device = required(allocator, "the allocator")->Info(allocator)->device();
   // The tensor then does not depend on the allocator, which clients often release first.
-  if (Allocator::is_ours(allocator) || dtype == DType::String) {
-    return allocate(dtype, std::move(shape), device);
+  if (Allocator::is_ours(allocator)) {
+    return static_cast<Allocator*>(allocator)->tensor(dtype, std::move(shape));
   }
-  void* data = allocate_bytes(allocator, Tensor::wrap(dtype, shape, nullptr).byte_size());
+  if (dtype == DType::String) return allocate(dtype, std::move(shape), device);
+  void* data = allocate_bytes(allocator, bytes_of(dtype, shape));
   return Tensor::wrap(dtype, std::move(shape), data, device, freed_by(allocator, data));
 }
 

@@ -43,6 +43,18 @@ struct Environment {
 };
 Environment current_environment();
 
+/// Throws what a client's function returned, and releases it.
+void throw_if_failed(OrtStatus* status);
+
+/// Sets options. It leaves the provider as it was if a value is bad.
+void update_provider(Provider& provider, const char* const* keys, const char* const* values,
+                     size_t count);
+
+/// NVIDIA's PCI vendor ID.
+inline constexpr uint32_t kNvidia = 0x10de;
+
+/// The process's allocator for a kind of memory. It is never destroyed.
+OrtAllocator* shared_allocator(const OrtMemoryInfo& memory);
 /// Memory from a client's allocator, for it to free.
 void* allocate_bytes(OrtAllocator* allocator, size_t size);
 char* copy_string(std::string_view text, OrtAllocator* allocator);
@@ -66,6 +78,28 @@ struct OrtMemoryInfo {
   static OrtMemoryInfo of(subito::Device device);
 };
 
+struct OrtKeyValuePairs {
+  using Entries = std::map<std::string, std::string>;
+
+  explicit OrtKeyValuePairs(Entries entries);
+  OrtKeyValuePairs() = default;
+  OrtKeyValuePairs(const OrtKeyValuePairs&) = delete;
+  OrtKeyValuePairs& operator=(const OrtKeyValuePairs&) = delete;
+
+  /// A null value removes the key.
+  void set(const char* key, const char* value);
+  const Entries& entries() const { return entries_; }
+  const char* const* keys() const { return keys_.data(); }
+  const char* const* values() const { return values_.data(); }
+
+ private:
+  void list();
+
+  Entries entries_;
+  std::vector<const char*> keys_;
+  std::vector<const char*> values_;
+};
+
 struct OrtValue {
   explicit OrtValue(subito::Value held);
 
@@ -79,6 +113,8 @@ struct OrtValue {
 struct OrtSessionOptions {
   subito::ort::SessionConfig config;
   bool has_own_threads = true;
+  /// Asked if no provider has been appended.
+  std::function<subito::ort::Provider()> choose_provider;
   // These override the environment's.
   std::optional<subito::ort::Severity> log_threshold;
   std::optional<std::string> log_id;

@@ -19,17 +19,6 @@ std::string address_text(const void* pointer) {
   return std::to_string(reinterpret_cast<uintptr_t>(pointer));
 }
 
-/// Leaves the provider as it was if a value is bad.
-void update(Provider& provider, Strings keys, Strings values, size_t count) {
-  Provider updated = provider;
-  for (size_t i = 0; i < count; ++i) {
-    updated.options[required(keys[i], "an option's key")] =
-        required(values[i], "an option's value");
-  }
-  check_options(updated);
-  provider = std::move(updated);
-}
-
 void set_pointer(Provider& provider, std::string_view key, void* pointer) {
   if (key == "default_memory_arena_cfg") return;
   if (key != "user_compute_stream") reject("{} has no pointer named \"{}\"", provider.name, key);
@@ -87,7 +76,7 @@ void define_cuda(Table& api) {
   api.define<CreateCUDAProviderOptions>([](V2** out) { *out = new V2; });
   api.define_release<ReleaseCUDAProviderOptions, V2>();
   api.define<UpdateCUDAProviderOptions>([](V2* it, Strings keys, Strings values, size_t count) {
-    update(it->provider, keys, values, count);
+    update_provider(it->provider, keys, values, count);
   });
   api.define<UpdateCUDAProviderOptionsWithValue>([](V2* it, const char* key, void* pointer) {
     set_pointer(it->provider, required(key, "the key"), pointer);
@@ -120,7 +109,7 @@ void define_tensorrt(Table& api) {
   api.define<CreateTensorRTProviderOptions>([](V2** out) { *out = new V2; });
   api.define_release<ReleaseTensorRTProviderOptions, V2>();
   api.define<UpdateTensorRTProviderOptions>([](V2* it, Strings keys, Strings values, size_t count) {
-    update(it->provider, keys, values, count);
+    update_provider(it->provider, keys, values, count);
   });
   api.define<UpdateTensorRTProviderOptionsWithValue>([](V2* it, const char* key, void* pointer) {
     set_pointer(it->provider, required(key, "the key"), pointer);
@@ -147,6 +136,16 @@ OrtStatus* append_device(OrtSessionOptions* options, const char* provider, int d
 
 }  // namespace
 
+void update_provider(Provider& provider, Strings keys, Strings values, size_t count) {
+  Provider updated = provider;
+  for (size_t i = 0; i < count; ++i) {
+    updated.options[required(keys[i], "an option's key")] =
+        required(values[i], "an option's value");
+  }
+  check_options(updated);
+  provider = std::move(updated);
+}
+
 void define_providers(Table& api) {
   using enum Slot;
   api.define<GetAvailableProviders>([](char*** out, int* count) {
@@ -160,7 +159,7 @@ void define_providers(Table& api) {
   api.define<SessionOptionsAppendExecutionProvider>(
       [](OrtSessionOptions* options, const char* name, Strings keys, Strings values, size_t count) {
         Provider provider = provider_named(required(name, "the provider's name"));
-        update(provider, keys, values, count);
+        update_provider(provider, keys, values, count);
         append(options, std::move(provider));
       });
   define_cuda(api);

@@ -20,7 +20,10 @@ using Names = const char* const*;
 OrtSession* open_session(const ModelSource& model, const OrtSessionOptions* given) {
   OrtSessionOptions options = given ? *given : OrtSessionOptions();
   auto [logger, shared_threads] = current_environment();
-  if (options.config.providers.empty()) options.config.providers = {{kCpuProvider}};
+  if (options.config.providers.empty()) {
+    options.config.providers = {options.choose_provider ? options.choose_provider()
+                                                        : Provider{kCpuProvider}};
+  }
   if (!options.has_own_threads) options.config.threads = shared_threads;
   if (options.log_function) {
     logger.function = options.log_function;
@@ -118,6 +121,7 @@ void define_running(Table& api) {
       done(user_data, outputs, status ? 0 : output_count, status);
     }).detach();
   });
+  api.ignore<SetEpDynamicOptions, OrtSession*, Names, Names, size_t>();
   api.define<SessionEndProfiling>([](OrtSession* it, OrtAllocator* allocator, char** out) {
     Profiler* profiler = it->shared->profiler();
     *out = copy_string(profiler ? profiler->end() : "", allocator);

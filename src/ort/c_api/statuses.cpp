@@ -64,6 +64,18 @@ OrtStatus* current_status() noexcept {
   }
 }
 
+void throw_if_failed(OrtStatus* status) {
+  if (!status) return;
+  if (status == out_of_memory()) throw std::bad_alloc();
+  const std::unique_ptr<OrtStatus> owned(status);
+  switch (status->code) {
+    case ORT_INVALID_ARGUMENT: throw Error(ErrorCode::InvalidArgument, status->message);
+    case ORT_NOT_IMPLEMENTED: throw Error(ErrorCode::NotImplemented, status->message);
+    case ORT_INVALID_GRAPH: throw Error(ErrorCode::InvalidModel, status->message);
+    default: throw Error(ErrorCode::Internal, status->message);
+  }
+}
+
 void define_statuses(Table& api) {
   using enum Slot;
   api.define_plain<CreateStatus>(&make_status);

@@ -32,7 +32,9 @@ Table::Table() {
 #include "ort/c_api/slots.def"
 #undef STATUS
 #undef PLAIN
+  define_devices(*this);
   define_environment(*this);
+  define_key_value_pairs(*this);
   define_memory(*this);
   define_options(*this);
   define_providers(*this);

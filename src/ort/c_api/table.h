@@ -70,7 +70,9 @@ class Table {
   std::array<Function, 1024> functions_{};
 };
 
+void define_devices(Table& api);
 void define_environment(Table& api);
+void define_key_value_pairs(Table& api);
 void define_memory(Table& api);
 void define_options(Table& api);
 void define_providers(Table& api);

@@ -49,6 +49,12 @@ void check_options(const Provider& provider);
 /// Throws `DeviceUnavailable`, with the cause, unless the CUDA provider can run with these options.
 void require_cuda(const ProviderOptions& options);
 
+/// Whether an `OrtExecutionProviderDevicePolicy` takes a GPU if there is one.
+inline bool prefers_gpu(unsigned policy) {
+  constexpr unsigned kPreferGpu = 3, kMaxPerformance = 4;
+  return policy == kPreferGpu || policy == kMaxPerformance;
+}
+
 /// True only the first time that this process asks about `warning`.
 bool is_news(const std::string& warning);
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from subito import InferenceSession, NodeArg, _dtypes
+from subito import InferenceSession, NodeArg, _dtypes, _installed
 
 _NUMBERS = {_dtypes.type_name(number): number for number in _dtypes.NAMES}
 
@@ -68,3 +68,10 @@ class TypeHelper:
     def get_io_torch_type_map(ort_session: InferenceSession) -> dict[str, Any]:
         types = _declared_types(ort_session)
         return {name: TypeHelper.ort_type_to_torch_type(it) for name, it in types.items()}
+
+
+def __getattr__(name: str) -> Any:
+    """The module's other helpers need PyTorch, so they are loaded when they are asked for."""
+    if name not in ("CudaSession", "GpuBinding", "GpuBindingManager", "IOBindingHelper"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_installed.hidden_module("transformers", "io_binding_helper"), name)

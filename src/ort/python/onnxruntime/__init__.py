@@ -1,4 +1,4 @@
-"""`subito exec` puts this file first on PYTHONPATH, so that `import onnxruntime` gives Subito."""
+"""`subito exec` puts this package first on PYTHONPATH, so that `import onnxruntime` gives Subito."""
 
 import importlib.util
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 def _import_own_package() -> None:
     """Imports the `subito` that came with this file, which may lie in another environment."""
-    root = Path(__file__).resolve().parents[2]
+    root = Path(__file__).resolve().parents[3]
     for package in (root, root / "python" / "subito"):  # In a wheel, and in a build folder.
         if (package / "errors.py").exists():
             spec = importlib.util.spec_from_file_location("subito", package / "__init__.py")
