@@ -16,8 +16,10 @@ INTRODUCTION = """\
 
 Subito runs the operators below, in opsets 7 to {newest}. "Versions" lists the opsets in which ONNX
 defined or changed an operator. In a CUDA session all run on the GPU, except those marked "host".
-Cast and TfIdfVectorizer use the host only to read or write strings.
-A model that needs any other operator is refused at load, with a list of what is missing.
+Cast, TfIdfVectorizer and the classifiers use the host only to read or write strings, SVMClassifier
+also for its probabilities, and the searches to choose each token. A model that needs any other
+operator is refused at load, with a list of what is missing, unless it is a
+[custom operator](custom-operators.md).
 """
 
 CHOICES = """\
@@ -62,6 +64,10 @@ otherwise.
 
 | Case | Subito |
 |---|---|
+| A tree ensemble | Leaves are summed in float64, and every target gets its base value. |
+| A tree classifier of two classes | The label is always that of the higher score. |
+| BeamSearch on a batch | Each prompt gets the result that it would get alone. |
+| QMoE with `normalize_routing_weights` at 0 | The weights are not normalised, as in MoE. |
 | DynamicQuantizeLSTM | Only the weights are quantised, not the activations. |
 | MatMulNBits | Of `accuracy_level`, only 4 has an effect, and only on the CPU. |
 | GroupQueryAttention with `seqlens_k` past `total_sequence_length` | An error, whatever the cache |
@@ -69,6 +75,19 @@ otherwise.
 These features of `com.microsoft` are refused by name:
 `do_rotary` in Attention, a quantised cache, or a sliding one with a bias, in
 GroupQueryAttention, `is_packed_batching` in RotaryEmbedding, and prepacked weights in MatMulNBits.
+So are these:
+
+| Operator | Refused |
+|---|---|
+| QMoE | A `quant_type` other than `int`; experts that may be in CUTLASS's layout |
+| MoE, QMoE | `use_sparse_mixer` |
+| LinearAttention | `state_window` |
+| CausalConvWithState | `state_window`, `dilation`, `channels_last`, and `ndim` above 1 |
+| WhisperBeamSearch | `cross_qk`, `non_speech_probs`, `extra_decoding_ids` |
+| DecoderMaskedMultiHeadAttention | `output_qk` |
+
+A QMoE's experts are known to be in rows if it has `weights_prepacked=0`, or is float32, which
+CUDA's QMoE does not take.
 """
 
 

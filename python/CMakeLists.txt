@@ -7,7 +7,7 @@ set(package ${PROJECT_BINARY_DIR}/python/subito)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(subito_core NB_SUPPRESS_WARNINGS NB_DOMAIN subito ${sources})
-target_link_libraries(subito_core PRIVATE subito_ort_common subito_report)
+target_link_libraries(subito_core PRIVATE subito_ort_api subito_ort_common subito_report)
 target_compile_options(subito_core PRIVATE ${subito_warnings})
 target_compile_definitions(subito_core PRIVATE SUBITO_VERSION="${PROJECT_VERSION}")
 set_target_properties(subito_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})

@@ -17,7 +17,8 @@ enum class ErrorCode {
   DeviceFailure,      ///< The driver or the GPU reported a fault.
   OutOfMemory,
   Cancelled,
-  Internal,  ///< A bug in Subito.
+  Internal,         ///< A bug in Subito.
+  OperatorFailure,  ///< The kernel of a custom operator failed.
 };
 
 /// The one exception type that Subito throws.

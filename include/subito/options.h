@@ -2,7 +2,14 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
 #include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "subito/tensor.h"
 
@@ -51,6 +58,32 @@ struct CudaOptions {
   CudnnOptions cudnn{};
 };
 
+/// What takes the place of parts of a model's files. The tensors are on the host.
+struct ModelOverrides {
+  /// Fix the sizes of the inputs' axes that have these names, or these denotations.
+  std::map<std::string, int64_t> sizes_by_name{};
+  std::map<std::string, int64_t> sizes_by_denotation{};
+  /// By name. Each has the dtype and shape of the one that it replaces, and must not change.
+  std::map<std::string, Tensor> initializers{};
+  /// The bytes of files of external data, by the name that the model has for them.
+  std::map<std::filesystem::path, Tensor> data_files{};
+};
+
+/// Where to save the model, with its overrides, as an ONNX file that needs none of the old ones.
+struct SavedModel {
+  std::filesystem::path path{};
+  /// If set, it is given the model's bytes, which then go to no file.
+  std::function<void(std::string_view bytes)> write{};
+  /// Beside `path`, for the initializers. Without a name, only a very large model has one.
+  std::filesystem::path data_file{};
+  size_t least_external_bytes = 1024;
+};
+
+/// Starts a thread that calls `work`, and returns a function that joins it.
+using ThreadStarter = std::function<std::function<void()>(std::function<void()> work)>;
+
+struct CustomOperator;
+
 struct SessionOptions {
   /// Without a value: the GPU if one is usable, else the CPU. `Session::device` tells which.
   std::optional<DeviceKind> device{};
@@ -61,6 +94,15 @@ struct SessionOptions {
   /// Where compiled kernels are kept. Empty is $SUBITO_CACHE_DIR, else the user's cache folder.
   std::filesystem::path cache_directory{};
   CudaOptions cuda{};
+  ModelOverrides overrides{};
+  std::optional<SavedModel> saved_model{};
+  std::vector<std::shared_ptr<const CustomOperator>> custom_operators{};
+  /// If set, it starts the CPU back end's threads.
+  ThreadStarter start_thread{};
+  /// A stop request ends the load with `ErrorCode::Cancelled`, once its current stage is over.
+  std::stop_token stop{};
+  /// Makes the random operators that have no seed of their own give the same in every session.
+  std::optional<int64_t> seed{};
 };
 
 }  // namespace subito

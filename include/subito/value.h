@@ -13,8 +13,15 @@
 namespace subito {
 
 using Sequence = std::vector<Tensor>;
+/// Two host vectors of one length. The keys are int64 or strings.
+struct Map {
+  Tensor keys;
+  Tensor values;
+};
+/// What a classifier gives through ZipMap: a map for each row.
+using MapSequence = std::vector<Map>;
 /// What a model takes or returns. `std::monostate` is an ONNX optional that holds nothing.
-using Value = std::variant<std::monostate, Tensor, Sequence>;
+using Value = std::variant<std::monostate, Tensor, Sequence, Map, MapSequence>;
 using Inputs = std::map<std::string, Value, std::less<>>;
 
 /// An axis as the model declares it: unknown, a size, or a name.
@@ -28,6 +35,8 @@ struct ValueInfo {
   std::optional<std::vector<DeclaredAxis>> shape{};
   bool is_sequence = false;
   bool is_optional = false;
+  /// With a value, it is a map or a sequence of maps, and `dtype` is that of their values.
+  std::optional<DType> key_dtype{};
 };
 
 struct ModelMetadata {

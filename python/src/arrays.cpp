@@ -2,11 +2,13 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "subito/device.h"
 #include "subito/error.h"
@@ -159,6 +161,49 @@ HeldValue from_tensors(const std::vector<HeldValue>& tensors) {
   return {std::move(sequence)};
 }
 
+/// Each pair is the keys and the values of one map.
+HeldValue from_maps(const std::vector<std::pair<HeldValue, HeldValue>>& pairs, bool is_sequence) {
+  MapSequence maps;
+  for (const auto& [keys, values] : pairs) maps.push_back({tensor_of(keys), tensor_of(values)});
+  return {is_sequence ? Value(std::move(maps)) : Value(maps.at(0))};
+}
+
+nb::list to_list(const Tensor& vector) {
+  return nb::cast<nb::list>(tensor_to_numpy(vector).attr("tolist")());
+}
+
+/// A classifier's maps share their keys and hold floats, and there may be many.
+nb::list to_dicts(std::span<const Map> maps) {
+  nb::list dicts;
+  nb::list keys;
+  const void* listed_keys = nullptr;
+  for (const Map& map : maps) {
+    if (std::exchange(listed_keys, map.keys.data()) != map.keys.data() ||
+        std::cmp_not_equal(keys.size(), map.keys.size())) {
+      keys = to_list(map.keys);
+    }
+    nb::dict dict;
+    if (map.values.dtype() == DType::Float32) {
+      size_t index = 0;
+      for (const float value : map.values.values<float>()) dict[nb::handle(keys[index++])] = value;
+    } else {
+      size_t index = 0;
+      for (const nb::handle value : to_list(map.values)) dict[nb::handle(keys[index++])] = value;
+    }
+    dicts.append(dict);
+  }
+  return dicts;
+}
+
+/// The dtypes of the keys and the values, if it is a map or a sequence of them.
+std::optional<std::pair<int, int>> map_dtypes(const HeldValue& held) {
+  const auto* maps = std::get_if<MapSequence>(&held.value);
+  const Map none{Tensor(DType::Int64, {0}), {}};
+  const Map* map = !maps ? std::get_if<Map>(&held.value) : maps->empty() ? &none : &maps->front();
+  if (!map) return std::nullopt;
+  return std::pair(static_cast<int>(map->keys.dtype()), static_cast<int>(map->values.dtype()));
+}
+
 nb::object to_dlpack(const HeldValue& held) {
   const Tensor& tensor = tensor_of(held);
   if (const auto* type = find_type(tensor.dtype())) return lend<nb::array_api>(tensor, *type);
@@ -192,6 +237,8 @@ std::optional<Tensor> view_buffer(nb::handle array) {
 
 nb::object to_numpy(const Value& value) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) return tensor_to_numpy(*tensor);
+  if (const auto* map = std::get_if<Map>(&value)) return to_dicts({map, 1})[0];
+  if (const auto* maps = std::get_if<MapSequence>(&value)) return to_dicts(*maps);
   const auto* sequence = std::get_if<Sequence>(&value);
   if (!sequence) return nb::none();
   nb::list arrays;
@@ -211,6 +258,8 @@ void define_values(nb::module_& module) {
       .def_static("from_buffer", &from_buffer)
       .def_static("from_strings", &from_strings)
       .def_static("from_tensors", &from_tensors)
+      .def_static("from_maps", &from_maps)
+      .def_prop_ro("map_dtypes", &map_dtypes)
       .def_static("from_dlpack", &from_dlpack)
       .def_static(
           "from_pointer",
@@ -232,7 +281,10 @@ void define_values(nb::module_& module) {
       .def_prop_ro("is_tensor",
                    [](const HeldValue& it) { return std::holds_alternative<Tensor>(it.value); })
       .def_prop_ro("is_sequence",
-                   [](const HeldValue& it) { return std::holds_alternative<Sequence>(it.value); })
+                   [](const HeldValue& it) {
+                     return std::holds_alternative<Sequence>(it.value) ||
+                            std::holds_alternative<MapSequence>(it.value);
+                   })
       .def_prop_ro(
           "dtype",
           [](const HeldValue& it) {

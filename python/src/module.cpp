@@ -11,7 +11,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "ort/common/session.h"
+#include "ort/c_api/custom_operators.h"
 #include "report/json.h"
 #include "report/placeholder_inputs.h"
 #include "report/printable.h"
@@ -39,6 +39,7 @@ const char* exception_name(ErrorCode code) {
     case ErrorCode::DeviceUnavailable:
     case ErrorCode::DeviceFailure: return "EPFail";
     case ErrorCode::OutOfMemory:
+    case ErrorCode::OperatorFailure:
     case ErrorCode::Cancelled: return "Fail";
     case ErrorCode::Internal: break;
   }
@@ -55,14 +56,56 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+template <class T>
+T option(nb::handle options, const char* name) {
+  return nb::cast<T>(options.attr(name));
+}
+
+template <class Key>
+std::map<Key, Tensor> tensors_in(const nb::dict& arrays) {
+  std::map<Key, Tensor> tensors;
+  for (const auto [key, array] : arrays) {
+    tensors[nb::cast<Key>(key)] =
+        std::get<Tensor>(nb::cast<HeldValue>(converter("from_array")(array)).value);
+  }
+  return tensors;
+}
+
+/// `options` is the package's `SessionOptions`.
+ort::SessionConfig read_options(nb::handle options) {
+  using Sizes = std::map<std::string, int64_t>;
+  ort::SessionConfig config{
+      .optimization_level = option<int>(options, "graph_optimization_level"),
+      .threads = option<int>(options, "intra_op_num_threads"),
+      .deterministic = option<bool>(options, "use_deterministic_compute"),
+      .entries = option<std::map<std::string, std::string>>(options, "_entries"),
+      .optimized_model_path = option<std::filesystem::path>(options, "optimized_model_filepath"),
+      .overrides = {option<Sizes>(options, "_sizes_by_name"),
+                    option<Sizes>(options, "_sizes_by_denotation"),
+                    tensors_in<std::string>(options.attr("_initializers")),
+                    tensors_in<std::filesystem::path>(options.attr("_data_files"))},
+      .stop = option<const ort::RunControl&>(options, "_loading").stop_token()};
+  if (option<bool>(options, "enable_profiling")) {
+    config.profile_prefix = option<std::string>(options, "profile_file_prefix");
+  }
+  return config;
+}
+
 void open_session(InferenceSession* self, nb::handle model,
-                  const std::vector<NamedOptions>& providers, int optimization_level, int threads,
-                  bool deterministic, std::optional<std::string> profile_prefix,
-                  std::map<std::string, std::string> entries, bool verbose,
+                  const std::vector<NamedOptions>& providers, nb::handle options,
+                  std::optional<int64_t> seed, int log_threshold,
                   const std::function<void(int, const std::string&)>& log) {
-  ort::SessionConfig config{optimization_level, threads, deterministic, std::move(profile_prefix),
-                            std::move(entries), {},      verbose};
-  for (const auto& [name, options] : providers) config.providers.push_back({name, options});
+  OrtSessionOptions all{read_options(options)};
+  ort::SessionConfig& config = all.config;
+  const ort::Logger kernel_log{.threshold = static_cast<ort::Severity>(log_threshold)};
+  config.verbose = kernel_log.threshold == ort::Severity::Verbose;
+  config.seed = seed;
+  for (const auto& [name, keys] : providers) config.providers.push_back({name, keys});
+  for (const nb::handle library : options.attr("_libraries")) {
+    std::ranges::copy(nb::cast<const OrtSessionOptions&>(library).domains,
+                      std::back_inserter(all.domains));
+  }
+  config.custom_operators = ort::custom_operators(all, kernel_log);
   ort::ModelSource source;
   if (nb::isinstance<nb::bytes>(model)) {
     const auto bytes = nb::borrow<nb::bytes>(model);
@@ -102,6 +145,13 @@ Feed read_feed(const InferenceSession& self, const nb::dict& objects) {
   for (const auto [key, object] : objects) {
     if (!nb::isinstance<nb::str>(key)) throw nb::type_error("input names must be strings");
     const ValueInfo& info = self.input(nb::cast<std::string_view>(key));
+    if (info.key_dtype) {
+      const nb::object maps =
+          converter("map_value")(key, object, static_cast<int>(*info.key_dtype),
+                                 static_cast<int>(info.dtype), info.is_sequence);
+      feed.inputs.emplace(info.name, nb::cast<HeldValue>(maps).value);
+      continue;
+    }
     if (auto tensor = view_buffer(object)) {
       feed.inputs.emplace(info.name, std::move(*tensor));
       continue;
@@ -171,7 +221,8 @@ nb::list describe(const std::vector<ValueInfo>& infos) {
   nb::list described;
   for (const ValueInfo& info : infos) {
     described.append(nb::make_tuple(info.name, static_cast<int>(info.dtype), info.shape,
-                                    info.is_sequence, info.is_optional));
+                                    info.is_sequence, info.is_optional,
+                                    static_cast<int>(info.key_dtype.value_or(DType{}))));
   }
   return described;
 }
@@ -194,9 +245,16 @@ void define_session(nb::module_& module) {
       .def(nb::init<>())
       .def_prop_rw("terminate", &ort::RunControl::terminate, &ort::RunControl::set_terminate)
       .def("_add_entry", &ort::RunControl::add_entry);
+  nb::class_<OrtSessionOptions>(module, "OperatorLibrary")
+      .def("__init__", [](OrtSessionOptions* self, const std::filesystem::path& path,
+                          std::map<std::string, std::string> entries) {
+        OrtSessionOptions options{{.entries = std::move(entries)}};
+        ort::register_custom_operators(options, path);
+        new (self) OrtSessionOptions(std::move(options));
+      });
   nb::class_<InferenceSession>(module, "Session")
-      .def("__init__", &open_session, "model"_a, "providers"_a, "optimization_level"_a, "threads"_a,
-           "deterministic"_a, "profile_prefix"_a.none(), "entries"_a, "verbose"_a, "log"_a)
+      .def("__init__", &open_session, "model"_a, "providers"_a, "options"_a, "seed"_a.none(),
+           "log_threshold"_a, "log"_a)
       .def("run", &run, "names"_a.none(), "feed"_a, "control"_a.none(), "as_values"_a)
       .def("tune", &tune)
       .def(

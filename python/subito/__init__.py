@@ -2,6 +2,20 @@
 
 from subito import _core, _environment, errors
 from subito._binding import IOBinding
+from subito._devices import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtEpDevice,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+    get_ep_devices,
+)
 from subito._environment import (
     disable_telemetry_events,
     enable_telemetry_events,
@@ -10,8 +24,11 @@ from subito._environment import (
     get_build_info,
     get_device,
     preload_dlls,
+    print_debug_info,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
     why_cuda_is_unusable,
 )
 from subito._options import (
@@ -29,6 +46,8 @@ _environment.prefer_wheels()
 
 __version__: str = _core.VERSION
 
+SessionIOBinding = IOBinding
+
 __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
@@ -37,9 +56,21 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
+    "SessionIOBinding",
     "SessionOptions",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "errors",
@@ -47,9 +78,13 @@ __all__ = [
     "get_available_providers",
     "get_build_info",
     "get_device",
+    "get_ep_devices",
     "preload_dlls",
+    "print_debug_info",
     "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
     "why_cuda_is_unusable",
 ]

@@ -3,6 +3,7 @@
 The extension module handles plain, dense NumPy arrays itself and calls these for the rest.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,31 @@ def input_value(
         return from_array(np.asarray(given, _dtypes.to_numpy(dtype))), False
     except (errors.InvalidArgument, OverflowError, TypeError, ValueError) as error:
         raise errors.InvalidArgument(f'input "{name}": {error}') from None
+
+
+def map_value(
+    name: str, given: object, key_dtype: int, dtype: int, is_sequence: bool
+) -> _core.Value:
+    """The value of an input that is a map, or a sequence of maps."""
+    if isinstance(given, _value.OrtValue):
+        return given._value
+    if given is None:
+        return _core.Value()
+    # As in ONNX Runtime, a list of one dict passes for a map.
+    maps: list[Any] = list(given) if isinstance(given, list | tuple | np.ndarray) else [given]
+    if not all(isinstance(it, Mapping) for it in maps) or (len(maps) != 1 and not is_sequence):
+        raise errors.InvalidArgument(
+            f'input "{name}" must be a {"list of dicts" if is_sequence else "dict"}'
+        )
+
+    def vector(items: list[Any], number: int) -> _core.Value:
+        return from_array(np.array(items, _dtypes.to_numpy(number)).reshape(len(items)))
+
+    try:
+        pairs = [(vector([*it], key_dtype), vector([*it.values()], dtype)) for it in maps]
+    except (OverflowError, TypeError, ValueError) as error:
+        raise errors.InvalidArgument(f'input "{name}": {error}') from None
+    return _core.Value.from_maps(pairs, is_sequence)
 
 
 def string_array(items: list[bytes], shape: list[int]) -> npt.NDArray[Any]:

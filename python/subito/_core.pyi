@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 VERSION: str
 ORT_VERSION: str
 
-# The name, dtype and shape, and whether it is a sequence and whether an optional.
-_ValueInfo: TypeAlias = tuple[str, int, list[int | str | None] | None, bool, bool]
+# The name, dtype and shape, and whether it is a sequence and whether an optional, and the
+# dtype of its keys, which is 0 unless it holds maps.
+_ValueInfo: TypeAlias = tuple[str, int, list[int | str | None] | None, bool, bool, int]
 
 class Value:
     def __init__(self) -> None: ...
@@ -18,6 +19,10 @@ class Value:
     def from_strings(items: Sequence[bytes], shape: Sequence[int], /) -> Value: ...
     @staticmethod
     def from_tensors(tensors: Sequence[Value], /) -> Value: ...
+    @staticmethod
+    def from_maps(pairs: Sequence[tuple[Value, Value]], is_sequence: bool, /) -> Value: ...
+    @property
+    def map_dtypes(self) -> tuple[int, int] | None: ...
     @staticmethod
     def from_dlpack(tensor: object, /) -> Value | None: ...
     @staticmethod
@@ -47,17 +52,17 @@ class RunControl:
     def __init__(self) -> None: ...
     def _add_entry(self, key: str, value: str, /) -> None: ...
 
+class OperatorLibrary:
+    def __init__(self, path: str, entries: Mapping[str, str], /) -> None: ...
+
 class Session:
     def __init__(
         self,
         model: str | os.PathLike[str] | bytes,
         providers: Sequence[tuple[str, Mapping[str, str]]],
-        optimization_level: int,
-        threads: int,
-        deterministic: bool,
-        profile_prefix: str | None,
-        entries: Mapping[str, str],
-        verbose: bool,
+        options: object,
+        seed: int | None,
+        log_threshold: int,
         log: Callable[[int, str], None],
     ) -> None: ...
     def run(

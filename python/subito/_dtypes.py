@@ -47,8 +47,10 @@ _FIRST_OUTSIDE_NUMPY = 16
 NARROW_INTEGERS = {21: np.uint8, 22: np.int8, 25: np.uint8, 26: np.int8}
 
 
-def type_name(number: int) -> str:
-    return f"tensor({NAMES[number][0]})"
+def type_name(number: int, key: int = 0) -> str:
+    """That of a tensor or, with the number of a key's type, of a map."""
+    tensor = f"tensor({NAMES[number][0]})"
+    return f"map({NAMES[key][0]},{tensor})" if key else tensor
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """What belongs to the process: the usable providers, and logging."""
 
 import os
+import platform
 import sys
 import warnings
 
@@ -9,25 +10,25 @@ from subito import _core
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
-VERBOSE = 0
 _WARNING = 2
 _default_severity = _WARNING
+seed: int | None = None
 
 
-def log(threshold: int, severity: int, message: str) -> None:
-    """Reports a message from the library. A negative threshold means the default one.
+def log(level: int, severity: int, message: str) -> None:
+    """Reports a message from the library. A negative level means the default one.
 
-    Warnings ignore the threshold. Many libraries turn ONNX Runtime's log off, and their users must
+    Warnings ignore the level. Many libraries turn ONNX Runtime's log off, and their users must
     still learn that the GPU was not taken. Python's warning filters silence them.
     """
     if severity >= _WARNING:
         warn(message)
-    elif is_logged(threshold, severity):
+    elif severity >= threshold(level):
         print(f"subito: {message}", file=sys.stderr)
 
 
-def is_logged(threshold: int, severity: int) -> bool:
-    return severity >= (threshold if threshold >= 0 else _default_severity)
+def threshold(level: int) -> int:
+    return level if level >= 0 else _default_severity
 
 
 def warn(message: str) -> None:
@@ -77,6 +78,25 @@ def why_cuda_is_unusable(device_id: int = 0) -> str | None:
 
 def get_build_info() -> str:
     return f"Subito {_core.VERSION}"
+
+
+def print_debug_info() -> None:
+    """Prints the versions, and whether a GPU is usable. `subito doctor` tells more."""
+    print(f"{get_build_info()}, with the interface of ONNX Runtime {_core.ORT_VERSION}")
+    print(f"Python {platform.python_version()} on {platform.platform()}")
+    print(why_cuda_is_unusable() or "CUDA is usable")
+
+
+def set_seed(number: int) -> None:
+    """Seeds the random operators that have no seed of their own, in later sessions."""
+    global seed
+    seed = number
+
+
+def set_global_thread_pool_sizes(
+    intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
+) -> None:
+    """Has no effect: each session has threads of its own."""
 
 
 def set_default_logger_severity(severity: int) -> None:

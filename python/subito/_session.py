@@ -11,7 +11,7 @@ from typing import Any
 
 from subito import _core, _dtypes, _environment, errors
 from subito._binding import IOBinding
-from subito._options import RunOptions, SessionOptions
+from subito._options import Cancellation, RunOptions, SessionOptions
 from subito._value import OrtValue
 
 ProviderOptions = Mapping[str, object]
@@ -60,19 +60,18 @@ class InferenceSession:
         # A copy or a pickle loads the model again, perhaps from another working directory.
         self._source = _absolute(self._model_path) if self._model_path else path_or_bytes
         self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
-        self._load(_normalize(providers, provider_options))
+        wanted = _normalize(providers, provider_options)
+        self._load(wanted or self._sess_options._chosen_providers())
+        self._sess_options._loading = Cancellation()
 
     def _load(self, wanted: list[tuple[str, dict[str, str]]]) -> None:
         options = self._sess_options
         self._sess = _core.Session(
             self._source,
             wanted,
-            int(options.graph_optimization_level),
-            options.intra_op_num_threads,
-            options.use_deterministic_compute,
-            options.profile_file_prefix if options.enable_profiling else None,
-            options._entries,
-            _environment.is_logged(options.log_severity_level, _environment.VERBOSE),
+            options,
+            _environment.seed,
+            _environment.threshold(options.log_severity_level),
             functools.partial(_environment.log, options.log_severity_level),
         )
         self._wanted = wanted
@@ -80,8 +79,6 @@ class InferenceSession:
         self._providers = list(self._provider_options)
         self._inputs_meta = [_node_arg(*info) for info in self._sess.inputs()]
         self._outputs_meta = [_node_arg(*info) for info in self._sess.outputs()]
-        if options.optimized_model_filepath:
-            _environment.warn("Subito writes no optimised model; ignoring optimized_model_filepath")
 
     def run(
         self,
@@ -219,6 +216,8 @@ class InferenceSession:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._sess_options = copy.copy(self._sess_options)
+        self._sess_options.optimized_model_filepath = ""  # The original has written it.
         self._load(self._wanted)
 
 
@@ -240,8 +239,9 @@ def _node_arg(
     shape: list[int | str | None] | None,
     is_sequence: bool,
     is_optional: bool,
+    key_dtype: int,
 ) -> NodeArg:
-    type_name = _dtypes.type_name(dtype)
+    type_name = _dtypes.type_name(dtype, key_dtype)
     if is_sequence:
         type_name = f"seq({type_name})"
     if is_optional:

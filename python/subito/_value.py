@@ -12,7 +12,7 @@ from subito import _convert, _core, _dtypes
 
 
 class OrtValue:
-    """A tensor on the host or a GPU, a sequence of tensors, or an empty optional."""
+    """A tensor on the host or a GPU, a sequence, a map, or an empty optional."""
 
     def __init__(self, value: _core.Value) -> None:
         self._value = value
@@ -74,8 +74,9 @@ class OrtValue:
         return self._value.shape
 
     def data_type(self) -> str:
-        name = _dtypes.type_name(self._value.dtype)
-        return f"seq({name})" if self.is_tensor_sequence() else name
+        key, dtype = self._value.map_dtypes or (0, self._value.dtype)
+        name = _dtypes.type_name(dtype, key)
+        return f"seq({name})" if self._value.is_sequence else name
 
     def element_type(self) -> int:
         return self._value.dtype
@@ -84,13 +85,13 @@ class OrtValue:
         return self._value.byte_size
 
     def has_value(self) -> bool:
-        return self.is_tensor() or self.is_tensor_sequence()
+        return self.is_tensor() or self._value.is_sequence or self._value.map_dtypes is not None
 
     def is_tensor(self) -> bool:
         return self._value.is_tensor
 
     def is_tensor_sequence(self) -> bool:
-        return self._value.is_sequence
+        return self._value.is_sequence and self._value.map_dtypes is None
 
     def is_sparse_tensor(self) -> bool:
         return False

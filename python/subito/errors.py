@@ -30,7 +30,7 @@ class EPFail(Error, RuntimeError):
 
 
 class Fail(Error):
-    """The run was cancelled or ran out of memory."""
+    """The load or run was cancelled or ran out of memory, or a custom operator failed."""
 
 
 class RuntimeException(Error):

@@ -63,12 +63,14 @@ bool spin_until(const Done& done) {
 /// but its seat's, so threads do not queue for one.
 class ThreadPool::Crew {
  public:
-  explicit Crew(int threads) : threads_(threads), seats_(threads) {}
+  Crew(int threads, const ThreadStarter& starter)
+      : threads_(threads), starter_(starter), seats_(threads) {}
 
   ~Crew() {
     stopping_ = true;
     announce();
     for (std::thread& helper : helpers_) helper.join();
+    for (const auto& join : joins_) join();
   }
 
   /// False in a forked child, where the threads are gone and the locks may be held for ever.
@@ -142,7 +144,12 @@ class ThreadPool::Crew {
   void hire() {
     try {
       for (int worker = 1; worker < threads_; ++worker) {
-        helpers_.emplace_back([this, worker] { serve(worker); });
+        const auto work = [this, worker] { serve(worker); };
+        if (starter_) {
+          joins_.push_back(starter_(work));
+        } else {
+          helpers_.emplace_back(work);
+        }
       }
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
       // The process may start no more threads. Those that it has do all the work.
@@ -178,6 +185,7 @@ class ThreadPool::Crew {
   }
 
   const int threads_;
+  const ThreadStarter& starter_;
   const int fork_depth_ = fork_depth();
   std::vector<Seat> seats_;
   Signal announced_;
@@ -186,6 +194,7 @@ class ThreadPool::Crew {
   alignas(kCacheLine) std::atomic<bool> busy_{false};
   bool hired_ = false;
   std::vector<std::thread> helpers_;
+  std::vector<std::function<void()>> joins_;  ///< Of the helpers that the program started.
   std::mutex mutex_;
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
@@ -207,7 +216,7 @@ ThreadPool::Crew& ThreadPool::crew() {
   Crew* current = crew_;
   if (current != nullptr && current->is_alive()) return *current;
   // A crew from before a fork cannot be destroyed, so it is abandoned.
-  auto fresh = std::make_unique<Crew>(threads_);
+  auto fresh = std::make_unique<Crew>(threads_, starter_);
   return crew_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
 }
 

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "subito/options.h"
+
 namespace subito {
 
 /// Runs short parallel loops with little latency. Its threads start with the first loop that needs
@@ -16,6 +18,8 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
 
   int threads() const { return threads_; }
+  /// Leaves it to the program to start the threads. Call it before the first loop.
+  void start_threads_with(ThreadStarter starter) { starter_ = std::move(starter); }
 
   /// Calls `body(task, worker)` for each task in [0, tasks) and waits. `worker` is below
   /// `threads()`, and no two calls of one loop overlap with the same `worker`. If a call throws,
@@ -52,6 +56,7 @@ class ThreadPool {
   Crew& crew();
 
   int threads_;
+  ThreadStarter starter_;
   std::atomic<Crew*> crew_{nullptr};
 };
 

@@ -233,6 +233,7 @@ class CpuBackend final : public Backend {
       : pool_(threads), counters_(std::move(counters)) {}
 
   Device device() const override { return Device::cpu(); }
+  ThreadPool* thread_pool() override { return &pool_; }
 
   bool has_attention(DType dtype, int64_t /*head_size*/, int64_t /*value_size*/) const override {
     return ir::in_float32_family(dtype);

@@ -434,6 +434,13 @@ void CudaContext::enqueue_copy(const Tensor& from, const Tensor& to, const RowCo
   }
 }
 
+void CudaContext::enqueue(std::span<const Tensor> inputs, const std::function<void(void*)>& work) {
+  const UseGpu use(gpu_);
+  for (const Tensor& tensor : inputs) hold(tensor);
+  work(stream_);
+  detach();
+}
+
 void CudaContext::detach() {
   const UseGpu use(gpu_);
   if (!is_captured()) SUBITO_CUDA(cuEventRecord, finished_.get(), stream_);

@@ -28,6 +28,7 @@ class CudaContext : public Context {
   void run(const std::shared_ptr<const Program>& program, Symbols symbols,
            std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
   void copy(const Tensor& from, const Tensor& to, const RowCopy& rows) override;
+  void enqueue(std::span<const Tensor> inputs, const std::function<void(void*)>& work) override;
   void synchronize() override;
   void detach() override;
   void tune(const Program& program, Symbols symbols, const TuningProgress& progress,

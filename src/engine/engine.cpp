@@ -110,6 +110,21 @@ void check_tensor(const onnx::Port& port, const Tensor& tensor, Device device) {
   }
 }
 
+void check_maps(const ValueInfo& info, const Value& value) {
+  const auto fits = [&](const Map& map) {
+    return map.keys.dtype() == info.key_dtype && map.values.dtype() == info.dtype &&
+           map.keys.size() == map.values.size() && on_host(map.keys) && on_host(map.values);
+  };
+  const auto* map = std::get_if<Map>(&value);
+  const auto* maps = std::get_if<MapSequence>(&value);
+  if (info.is_sequence ? maps != nullptr && std::ranges::all_of(*maps, fits)
+                       : map != nullptr && fits(*map))
+    return;
+  fail(ErrorCode::InvalidArgument, "the input {} must be a {} from {} to {}, on the host",
+       quote(info.name), info.is_sequence ? "sequence of maps" : "map",
+       to_string(info.key_dtype.value_or(DType::Int64)), to_string(info.dtype));
+}
+
 }  // namespace
 
 /// The use of an interpreter. The one returned last goes out first, so a lone caller keeps its
@@ -288,11 +303,14 @@ Binding bind_input(const onnx::Port& port, const Value& value, Device device) {
   const ValueInfo& info = port.info;
   const auto* tensor = std::get_if<Tensor>(&value);
   const auto* sequence = std::get_if<Sequence>(&value);
-  if (tensor != nullptr && !info.is_sequence) {
+  const bool is_empty = info.is_optional && std::holds_alternative<std::monostate>(value);
+  if (info.key_dtype && !is_empty) {
+    check_maps(info, value);
+  } else if (tensor != nullptr && !info.is_sequence) {
     check_tensor(port, *tensor, device);
   } else if (sequence != nullptr && info.is_sequence) {
     for (const Tensor& element : *sequence) check_tensor(port, element, device);
-  } else if (tensor != nullptr || sequence != nullptr || !info.is_optional) {
+  } else if (!is_empty) {
     fail(ErrorCode::InvalidArgument, "the input {} must be a {}", quote(info.name),
          info.is_sequence ? "sequence of tensors" : "tensor");
   }

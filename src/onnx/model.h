@@ -14,6 +14,10 @@
 #include "subito/error.h"
 #include "subito/value.h"
 
+namespace subito::engine {
+struct HostKernel;
+}
+
 namespace subito::onnx {
 
 /// Numbers a value. No two values of a model share a slot, whichever graphs they are in.
@@ -24,7 +28,7 @@ inline constexpr Slot kOmitted = -1;
 struct Port {
   ValueInfo info;
   bool has_dtype = false;
-  /// What the declared type is, such as "a map", if Subito cannot hold it.
+  /// What the declared type is, such as "a sparse tensor", if Subito cannot hold it.
   std::string_view unsupported_type{};
   Slot slot = kOmitted;
 };
@@ -63,6 +67,8 @@ struct Node {
   std::vector<Slot> outputs;
   std::vector<std::shared_ptr<const Attribute>> attributes;
   std::vector<Subgraph> subgraphs;
+  /// If the engine has made one at load, it runs the node, which is then not lowered.
+  std::shared_ptr<const engine::HostKernel> kernel;
 
   bool is(std::string_view standard_op) const { return op_type == standard_op && domain.empty(); }
   const Attribute* find_attribute(std::string_view attribute_name) const;

@@ -85,8 +85,7 @@ class NodeImporter {
   std::string text(std::string_view name, std::string fallback) const {
     return attribute(name, std::move(fallback));
   }
-
- protected:
+  /// Null if there is none.
   virtual const struct Attribute* find_attribute(std::string_view name) const = 0;
 };
 

@@ -5,13 +5,18 @@ target_include_directories(subito_ort_common PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(subito_ort_common PUBLIC subito subito_report fmt::fmt)
 target_compile_options(subito_ort_common PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
 
+# The C API. The Python extension has it too, for the libraries of custom operators to call.
+file(GLOB sources CONFIGURE_DEPENDS c_api/*.cpp)
+add_library(subito_ort_api OBJECT ${sources})
+target_link_libraries(subito_ort_api PUBLIC subito_ort_common)
+target_compile_options(subito_ort_api PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
+target_compile_definitions(subito_ort_api PRIVATE SUBITO_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(subito_ort_api PRIVATE c_api/objects.h c_api/table.h)
+
 # libonnxruntime.so.1, in a folder of its own so that only programs that ask for it get it.
 set(compat ${PROJECT_BINARY_DIR}/compat)
-file(GLOB sources CONFIGURE_DEPENDS c_api/*.cpp)
-add_library(subito_ort SHARED ${sources})
+add_library(subito_ort SHARED $<TARGET_OBJECTS:subito_ort_api>)
 target_link_libraries(subito_ort PRIVATE subito_ort_common)
-target_compile_options(subito_ort PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
-target_compile_definitions(subito_ort PRIVATE SUBITO_VERSION="${PROJECT_VERSION}")
 set_target_properties(subito_ort PROPERTIES
   OUTPUT_NAME onnxruntime SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${compat})
 

@@ -93,6 +93,11 @@ Inputs complete_inputs(const Session& session, Inputs given,
   }
   std::mt19937 random;
   for (const ValueInfo* info : wanted) {
+    if (info->key_dtype) {
+      const Map empty{Tensor(*info->key_dtype, {0}), Tensor(info->dtype, {0})};
+      given[info->name] = info->is_sequence ? Value(MapSequence{empty}) : Value(empty);
+      continue;
+    }
     const auto shape = shapes.find(info->name);
     const Tensor tensor =
         make_up(*info, shape != shapes.end() ? shape->second : guess_shape(*info, sizes), random);

@@ -17,6 +17,8 @@
 
 namespace subito {
 
+class ThreadPool;
+
 /// A session's running totals, which `Session::counters` reports under the same names.
 struct Counters {
   using Count = std::atomic<int64_t>;
@@ -36,7 +38,7 @@ struct Counters {
   Count candidates_rejected{0};  ///< Faster kernels whose results differed from the generic one's.
   Count cudnn_steps{0};          ///< Steps of requests that ran in cuDNN.
   Count cublaslt_steps{0};
-  Count host_nodes{0};    ///< ONNX nodes that computed on the host in a GPU session: strings.
+  Count host_nodes{0};    ///< ONNX nodes that computed on the host in a GPU session.
   Count readbacks{0};     ///< Waits for a value from the GPU in the middle of a run.
   Count device_bytes{0};  ///< Held on the GPU now.
   Count host_bytes{0};    ///< Working memory held on the host now: arenas and staging buffers.
@@ -91,6 +93,10 @@ class Context {
   virtual void run(const std::shared_ptr<const Program>& program, std::span<const int64_t> symbols,
                    std::span<const Tensor> inputs, std::span<const Tensor> outputs) = 0;
   virtual void copy(const Tensor& from, const Tensor& to, const RowCopy& rows) = 0;
+  /// On a GPU, lets foreign code queue work on the `cudaStream_t`. That work may read `inputs`.
+  virtual void enqueue(std::span<const Tensor> /*inputs*/, const std::function<void(void*)>& work) {
+    work(nullptr);
+  }
   /// Waits for all work, and throws what went wrong in it, such as an index out of range.
   virtual void synchronize() = 0;
   /// Ends a request that does not wait. Work of others can then be ordered after it.
@@ -120,6 +126,8 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Device device() const = 0;
+  /// The threads that compute, if the device is the CPU.
+  virtual ThreadPool* thread_pool() { return nullptr; }
   /// Whether there is a kernel for this `Attention`. If not, the passes decompose it.
   virtual bool has_attention(DType dtype, int64_t head_size, int64_t value_size) const = 0;
   /// Rewrites that suit this device. They run after the precision is set and before the last

@@ -9,4 +9,6 @@ namespace subito {
 std::unique_ptr<Backend> make_backend(const SessionOptions& options,
                                       std::shared_ptr<Counters> counters);
 
+DeviceKind device_for(const SessionOptions& options);
+
 }  // namespace subito

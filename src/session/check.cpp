@@ -9,9 +9,9 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "engine/host_ops/registry.h"
-#include "onnx/reader/read_model.h"
 #include "session/backends.h"
 #include "session/boundary.h"
+#include "session/load.h"
 
 namespace subito {
 namespace {
@@ -23,6 +23,11 @@ bool is_finite(double number) { return std::isfinite(number); }
 
 Sequence tensors_of(const Value& value) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) return {*tensor};
+  if (const auto* maps = std::get_if<MapSequence>(&value)) {
+    Sequence values;
+    for (const Map& map : *maps) values.push_back(map.values);
+    return values;
+  }
   return std::holds_alternative<Sequence>(value) ? std::get<Sequence>(value) : Sequence();
 }
 
@@ -67,15 +72,6 @@ Problem compare(const Tensor& actual, const Tensor& expected, double tolerance) 
           ? std::ranges::equal(actual.values<std::string>(), expected.values<std::string>())
           : to_ints(actual) == to_ints(expected);
   return same ? std::nullopt : Problem("differs from the CPU's");
-}
-
-/// Makes two sessions draw the same random numbers.
-void fix_seeds(onnx::Graph& graph) {
-  for (onnx::Node& node : graph.nodes) {
-    if (engine::is_random(node))
-      node.attributes.push_back(std::make_shared<onnx::Attribute>("seed", 0.0F));
-    for (auto& [name, subgraph] : node.subgraphs) fix_seeds(subgraph);
-  }
 }
 
 class Checker {
@@ -219,8 +215,9 @@ class Checker {
 std::optional<Discrepancy> check(const std::filesystem::path& model, const Inputs& inputs,
                                  const SessionOptions& options, std::optional<double> tolerance) {
   return reporting_out_of_memory([&] {
-    onnx::Model read = onnx::read_model(model);
-    fix_seeds(read.graph);
+    SessionOptions seeded = options;
+    seeded.seed = options.seed.value_or(0);
+    const onnx::Model read = load_model(onnx::ModelFile(model), seeded);
     return Checker(read, inputs, options, tolerance).run();
   });
 }

@@ -2,11 +2,12 @@
 
 #include "base/snapshot.h"
 #include "engine/host_ops/registry.h"
-#include "onnx/reader/read_model.h"
+#include "onnx/reader/save_model.h"
 #include "onnx/reader/tensor_reader.h"
 #include "session/backends.h"
 #include "session/boundary.h"
 #include "session/foreign_outputs.h"
+#include "session/load.h"
 #include "subito/operators.h"
 #include "subito/tensor_file.h"
 
@@ -23,10 +24,13 @@ std::vector<ValueInfo> infos_of(const std::vector<onnx::Port>& ports) {
 }  // namespace
 
 struct Session::State {
-  State(onnx::Model model, const SessionOptions& options)
-      : engine(std::move(model), options, make_backend) {
+  State(const onnx::ModelFile& file, const SessionOptions& options)
+      : engine(load_model(file, options), options, make_backend) {
     for (const ValueInfo& output : outputs) every_output.push_back({output.name});
+    check_load_stop(options);
     engine.prepare();
+    check_load_stop(options);
+    if (options.saved_model) onnx::save_model(file, options.overrides, *options.saved_model);
   }
 
   engine::Engine engine;
@@ -39,14 +43,14 @@ struct Session::State {
 
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
     : state_(reporting_out_of_memory(
-          [&] { return std::make_unique<State>(onnx::read_model(model), options); })) {}
+          [&] { return std::make_unique<State>(onnx::ModelFile(model), options); })) {}
 
 Session Session::from_bytes(std::span<const std::byte> model, const SessionOptions& options,
                             const std::filesystem::path& data_directory) {
   return Session(reporting_out_of_memory([&] {
     const SharedBytes bytes =
         snapshot_of_bytes({reinterpret_cast<const char*>(model.data()), model.size()});
-    return std::make_unique<State>(onnx::read_model(bytes, data_directory), options);
+    return std::make_unique<State>(onnx::ModelFile(bytes, data_directory), options);
   }));
 }
 

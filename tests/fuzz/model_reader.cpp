@@ -4,7 +4,7 @@
 #include "target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
-  subito::onnx::read_model({{reinterpret_cast<const char*>(data), size}, nullptr}, {});
+  subito::onnx::read_model({{{reinterpret_cast<const char*>(data), size}, nullptr}, {}});
   return 0;
 } catch (const subito::Error& error) {
   if (error.code() == subito::ErrorCode::Internal) throw;

@@ -3,7 +3,6 @@
 # A case that matches and passes is a test failure, and so is a pattern that matches no case.
 EXCEPTIONS = {
     "node/(adagrad|adam|momentum|nesterov).*|simple/gradient_of_.*": "a training operator",
-    "node/ai_onnx_ml_.*": "the ai.onnx.ml domain is not implemented",
     "node/image_decoder_.*": "ImageDecoder is not implemented",
     "node/attention_4d_causal_fp16_expanded": (
         "expects rounding to float16 after every node; Subito is closer to the exact result"

@@ -12,13 +12,13 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+from c_api import SLOTS, Api
 from models import make_model
 from programs import BUILD, COMPAT, EXAMPLE, ROOT, SUBITO, run
 
 RELEASES = ["1.15.1", "1.24.2"]
 # Holds each release, its client and what that prints. The last two are enough.
 CACHE = Path(os.environ.get("SUBITO_TEST_ORT_DIR", BUILD / "onnxruntime")).resolve()
-SLOTS = re.findall(r"^[A-Z]+\((\w+)\)", (ROOT / "src/ort/c_api/slots.def").read_text(), re.M)
 
 
 def installed(release):
@@ -161,45 +161,13 @@ def test_slots_and_signatures_are_those_of_the_real_header(tmp_path):
     run(*check, *includes, ROOT / "tests" / "ort" / "layouts.cpp")
 
 
-class Api:
-    """Calls through the table, with every argument and result a pointer-sized integer."""
-
-    def __init__(self, version):
-        library = ctypes.CDLL(str(COMPAT / "libonnxruntime.so.1"))
-        table = ctypes.POINTER(ctypes.c_void_p)
-        library.OrtGetApiBase.restype = table
-        base = library.OrtGetApiBase()
-        self.table = ctypes.CFUNCTYPE(table, ctypes.c_uint32)(base[0])(version)
-        self.version = ctypes.CFUNCTYPE(ctypes.c_char_p)(base[1])().decode()
-
-    def call(self, slot, *arguments):
-        address = self.table[SLOTS.index(slot) if isinstance(slot, str) else slot]
-        return ctypes.CFUNCTYPE(*[ctypes.c_void_p] * (1 + len(arguments)))(address)(*arguments)
-
-    def error(self, slot, *arguments):
-        status = self.call(slot, *arguments)
-        assert status
-        code = self.call("GetErrorCode", status) & 0xFFFFFFFF
-        message = ctypes.string_at(self.call("GetErrorMessage", status)).decode()
-        self.call("ReleaseStatus", status)
-        return code, message
-
-    def make(self, slot, *arguments):
-        made = ctypes.c_void_p()
-        assert self.call(slot, *arguments, ctypes.byref(made)) is None
-        return made.value
-
-
 @pytest.fixture(scope="module")
 def api():
     return Api(40)
 
 
 def test_what_is_missing_says_so(api):
-    assert api.error("CreateCustomOpDomain") == (
-        9,
-        "Subito does not implement CreateCustomOpDomain",
-    )
+    assert api.error("CreateLoraAdapter") == (9, "Subito does not implement CreateLoraAdapter")
     assert api.error(len(SLOTS) + 50)[0] == 9
     assert api.call("GetTrainingApi") is None
 

@@ -13,6 +13,7 @@ class SharedLibrary {
   /// Only if the process has a library of that name already.
   static std::optional<SharedLibrary> if_loaded(const std::filesystem::path& file);
 
+  void* handle() const { return handle_; }
   /// Where the loader found it.
   std::filesystem::path path() const;
   /// The same, with its links followed.

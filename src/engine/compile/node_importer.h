@@ -60,12 +60,11 @@ class Importer final : public onnx::NodeImporter {
   bool has_attribute(std::string_view name) const override {
     return node_.find_attribute(name) != nullptr;
   }
-
- private:
   const onnx::Attribute* find_attribute(std::string_view name) const override {
     return node_.find_attribute(name);
   }
 
+ private:
   const onnx::Node& node_;
   std::vector<std::optional<ir::Value>> inputs_;
   Segment segment_;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/host_ops/host_kernel.h"
 #include "onnx/limits.h"
 #include "onnx/ops/registry.h"
 #include "onnx/reader/token_pool.h"
@@ -48,6 +49,7 @@ void check_types(const std::vector<onnx::Port>& ports, std::string_view role) {
 }  // namespace
 
 HostStep find_host_step(const onnx::Node& node) {
+  if (node.kernel) return run_host_kernel;
   if (node.is("Cast")) {
     const onnx::Attribute* to = node.find_attribute("to");
     const auto* dtype = to != nullptr ? std::get_if<int64_t>(&to->value) : nullptr;
@@ -63,6 +65,7 @@ HostStep find_host_step(const onnx::Node& node) {
 }
 
 bool only_moves_tensors(const onnx::Node& node) {
+  if (node.kernel) return !node.kernel->computes_on_host;
   const auto is_node = [&](const HostOperator& row) { return node.is(row.name); };
   return node.is("If") || std::ranges::any_of(loop_operators(), is_node) ||
          std::ranges::any_of(sequence_operators(), is_node);
@@ -83,6 +86,11 @@ std::vector<OperatorInfo> all_operators() {
   for (const HostOperator& row : sequence_operators()) all.push_back({"", std::string(row.name)});
   for (const HostOperator& row : string_operators())
     all.push_back({"", std::string(row.name), true});
+  for (const auto family : kSetupFamilies) {
+    for (const SetupOperator& row : family()) {
+      all.push_back({std::string(row.domain), std::string(row.name), row.on_host});
+    }
+  }
   const auto key = [](const OperatorInfo& info) { return std::tie(info.domain, info.name); };
   std::ranges::sort(all, {}, key);
   all.erase(std::ranges::unique(all, {}, key).begin(), all.end());

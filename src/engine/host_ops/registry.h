@@ -26,6 +26,9 @@ void number_text(HostNode& node);
 /// Cast and CastLike, when one side is text.
 void cast_text(HostNode& node);
 
+/// Reads strings as Cast does.
+Tensor parse_numbers(const Tensor& text, DType dtype);
+
 /// Null if the node is lowered.
 HostStep find_host_step(const onnx::Node& node);
 /// For a node that the interpreter runs: false if it computes on the host, as those on text do.

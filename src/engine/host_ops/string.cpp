@@ -245,6 +245,8 @@ constexpr HostOperator kOperators[] = {
 
 void cast_text(HostNode& node) { counted<cast>(node); }
 
+Tensor parse_numbers(const Tensor& text, DType dtype) { return text_to_numbers(text, dtype); }
+
 void number_text(HostNode& node) { counted<number_tokens>(node); }
 
 std::span<const HostOperator> string_operators() { return kOperators; }

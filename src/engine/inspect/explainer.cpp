@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "engine/host_ops/host_kernel.h"
 #include "engine/host_ops/registry.h"
 
 namespace subito::engine {
@@ -34,6 +35,7 @@ Verdict verdict_on(const onnx::Dissolved& node) {
 
 std::string_view why_on_host(const Command& command) {
   if (command.kind == Kind::Branch) return "the host reads its condition and takes a branch";
+  if (command.node->kernel) return command.node->kernel->reason;
   if (command.body) return "the host runs its body again and again";
   return only_moves_tensors(*command.node)
              ? "the host keeps the list, and the tensors stay where they are"

@@ -15,6 +15,8 @@ constexpr size_t kResidentBytes = 1024;
 
 std::string_view kind_of(const Value& value) {
   if (std::holds_alternative<Tensor>(value)) return "a tensor";
+  if (std::holds_alternative<Map>(value)) return "a map";
+  if (std::holds_alternative<MapSequence>(value)) return "a sequence of maps";
   return std::holds_alternative<Sequence>(value) ? "a sequence" : "an empty optional";
 }
 

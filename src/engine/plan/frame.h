@@ -15,11 +15,16 @@ namespace subito::engine {
 class Frame {
  public:
   Frame(Backend& backend, Counters& counters)
-      : context_(backend.make_context()), device_(backend.device()), counters_(counters) {}
+      : context_(backend.make_context()),
+        device_(backend.device()),
+        counters_(counters),
+        thread_pool_(backend.thread_pool()) {}
 
   Context& context() { return *context_; }
   Device device() const { return device_; }
   Counters& counters() { return counters_; }
+  /// Null on a GPU.
+  ThreadPool* thread_pool() const { return thread_pool_; }
 
   /// The plan must outlive the run, which ends with `clear`.
   void begin(const Plan& plan, Observer* observer);
@@ -67,6 +72,7 @@ class Frame {
   std::unique_ptr<Context> context_;
   Device device_;
   Counters& counters_;
+  ThreadPool* thread_pool_;
   const Plan* plan_ = nullptr;
   Observer* observer_ = nullptr;
   const Command* command_ = nullptr;

@@ -16,6 +16,7 @@ constexpr std::string_view kServed[] = {
 }  // namespace
 
 bool StringTable::serves(const onnx::Node& node) {
+  if (node.op_type == "ArrayFeatureExtractor") return true;
   return node.attribute<std::string>("reduction", "none") == "none" &&
          std::ranges::any_of(kServed, [&](std::string_view name) { return node.is(name); });
 }

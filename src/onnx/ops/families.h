@@ -15,7 +15,12 @@ std::span<const Operator> activation_operators();
 std::span<const Operator> attention_operators();
 std::span<const Operator> cast_operators();
 std::span<const Operator> contrib_attention_operators();
+std::span<const Operator> contrib_bnb4_operators();
+std::span<const Operator> contrib_diffusion_operators();
+std::span<const Operator> contrib_expert_operators();
+std::span<const Operator> contrib_gate_operators();
 std::span<const Operator> contrib_layer_operators();
+std::span<const Operator> contrib_masked_attention_operators();
 std::span<const Operator> contrib_qlinear_operators();
 std::span<const Operator> contrib_quantized_operators();
 std::span<const Operator> convolution_operators();
@@ -26,9 +31,13 @@ std::span<const Operator> flex_attention_operators();
 std::span<const Operator> generator_operators();
 std::span<const Operator> grid_operators();
 std::span<const Operator> indexing_operators();
+std::span<const Operator> legacy_operators();
 std::span<const Operator> linear_attention_operators();
 std::span<const Operator> loss_operators();
 std::span<const Operator> matrix_operators();
+std::span<const Operator> ml_feature_operators();
+std::span<const Operator> ml_linear_operators();
+std::span<const Operator> ml_tree_operators();
 std::span<const Operator> ngram_operators();
 std::span<const Operator> normalization_operators();
 std::span<const Operator> pooling_operators();
@@ -47,7 +56,12 @@ inline constexpr std::span<const Operator> (*kFamilies[])() = {
     attention_operators,
     cast_operators,
     contrib_attention_operators,
+    contrib_bnb4_operators,
+    contrib_diffusion_operators,
+    contrib_expert_operators,
+    contrib_gate_operators,
     contrib_layer_operators,
+    contrib_masked_attention_operators,
     contrib_qlinear_operators,
     contrib_quantized_operators,
     convolution_operators,
@@ -58,9 +72,13 @@ inline constexpr std::span<const Operator> (*kFamilies[])() = {
     generator_operators,
     grid_operators,
     indexing_operators,
+    legacy_operators,
     linear_attention_operators,
     loss_operators,
     matrix_operators,
+    ml_feature_operators,
+    ml_linear_operators,
+    ml_tree_operators,
     ngram_operators,
     normalization_operators,
     pooling_operators,

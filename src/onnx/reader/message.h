@@ -18,6 +18,8 @@ class Message {
   /// The next field's number, or 0 at the end. Read or skip the field before the next call.
   uint32_t next();
   void skip();
+  /// What is still to be read.
+  std::string_view rest() const { return {reader_.data().data(), reader_.data().size()}; }
 
   int64_t integer();
   float real();

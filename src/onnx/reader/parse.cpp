@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <protozero/pbf_writer.hpp>
 
 #include "base/dtype.h"
 #include "base/error.h"
 #include "onnx/limits.h"
 #include "onnx/reader/message.h"
+#include "onnx/reader/overrides.h"
 #include "onnx/reader/proto.h"
 #include "onnx/reader/tensor_reader.h"
 
@@ -42,7 +44,8 @@ std::vector<std::string_view> fields_numbered(std::string_view bytes, uint32_t n
   return found;
 }
 
-DeclaredAxis parse_axis(std::string_view bytes) {
+DeclaredAxis parse_axis(std::string_view bytes, const ModelOverrides& overrides) {
+  if (const std::optional<int64_t> size = given_size(bytes, overrides)) return *size;
   DeclaredAxis axis;
   for (Message message(bytes); const uint32_t field = message.next();) {
     if (field == 1) {
@@ -57,7 +60,7 @@ DeclaredAxis parse_axis(std::string_view bytes) {
   return axis;
 }
 
-void parse_tensor_type(std::string_view bytes, Port& port) {
+void parse_tensor_type(std::string_view bytes, const ModelOverrides& overrides, Port& port) {
   for (Message message(bytes); const uint32_t field = message.next();) {
     if (field == 1) {
       const int64_t number = message.integer();
@@ -68,7 +71,7 @@ void parse_tensor_type(std::string_view bytes, Port& port) {
     } else if (field == 2) {
       port.info.shape.emplace();
       for (const std::string_view axis : fields_numbered(message.bytes(), 1)) {
-        port.info.shape->push_back(parse_axis(axis));
+        port.info.shape->push_back(parse_axis(axis, overrides));
       }
     } else {
       message.skip();
@@ -76,20 +79,40 @@ void parse_tensor_type(std::string_view bytes, Port& port) {
   }
 }
 
-void parse_type(std::string_view bytes, Port& port) {
+void parse_map_type(std::string_view bytes, Port& port) {
+  for (Message message(bytes); const uint32_t field = message.next();) {
+    if (field == 1) {
+      port.info.key_dtype = dtype_from_onnx(message.integer());
+    } else if (field == 2) {
+      for (const std::string_view values : fields_numbered(message.bytes(), 1)) {
+        parse_tensor_type(values, {}, port);
+      }
+    } else {
+      message.skip();
+    }
+  }
+  port.info.shape.reset();
+  if (!port.has_dtype ||
+      (port.info.key_dtype != DType::Int64 && port.info.key_dtype != DType::String)) {
+    port.unsupported_type = "a map that is not from int64 or strings to numbers or strings";
+  }
+}
+
+void parse_type(std::string_view bytes, const ModelOverrides& overrides, Port& port) {
   constexpr uint32_t kTensor = 1, kSequence = 4, kMap = 5, kOpaque = 7, kSparse = 8, kOptional = 9;
   for (Message message(bytes); const uint32_t field = message.next();) {
     if (field == kTensor) {
-      parse_tensor_type(message.bytes(), port);
+      parse_tensor_type(message.bytes(), overrides, port);
+    } else if (field == kMap) {
+      parse_map_type(message.bytes(), port);
     } else if (!port.info.is_sequence &&
                (field == kSequence || (field == kOptional && !port.info.is_optional))) {
       (field == kSequence ? port.info.is_sequence : port.info.is_optional) = true;
       for (const std::string_view inner : fields_numbered(message.bytes(), 1)) {
-        parse_type(inner, port);
+        parse_type(inner, overrides, port);
       }
     } else {
       if (field == kSequence || field == kOptional) port.unsupported_type = "a nested container";
-      if (field == kMap) port.unsupported_type = "a map";
       if (field == kOpaque) port.unsupported_type = "of an opaque type";
       if (field == kSparse) port.unsupported_type = "a sparse tensor";
       message.skip();
@@ -97,12 +120,12 @@ void parse_type(std::string_view bytes, Port& port) {
   }
 }
 
-Port parse_port(std::string_view bytes) {
+Port parse_port(std::string_view bytes, const ModelOverrides& overrides) {
   Port port;
   for (Message message(bytes); const uint32_t field = message.next();) {
     switch (field) {
       case 1: port.info.name = message.bytes(); break;
-      case 2: parse_type(message.bytes(), port); break;
+      case 2: parse_type(message.bytes(), overrides, port); break;
       default: message.skip();
     }
   }
@@ -137,7 +160,8 @@ void set_default(Attribute& attribute, int64_t type) {
 
 class Parser {
  public:
-  explicit Parser(TensorReader tensors) : tensors_(std::move(tensors)) {}
+  Parser(TensorReader tensors, const ModelOverrides& overrides)
+      : tensors_(std::move(tensors)), overrides_(overrides) {}
 
   ModelProto model(std::string_view bytes) {
     ModelProto model;
@@ -178,16 +202,34 @@ class Parser {
       switch (field) {
         case 1: graph.nodes.push_back(node(message.bytes())); break;
         case 2: graph.name = message.bytes(); break;
-        case 5: graph.initializers.push_back(tensors_.dense(message.bytes())); break;
+        case 5: graph.initializers.push_back(tensor(message.bytes(), true)); break;
         case 10: graph.description = message.bytes(); break;
-        case 11: graph.inputs.push_back(parse_port(message.bytes())); break;
-        case 12: graph.outputs.push_back(parse_port(message.bytes())); break;
+        case 11: graph.inputs.push_back(port(message.bytes())); break;
+        case 12: graph.outputs.push_back(port(message.bytes())); break;
         case 15: graph.initializers.push_back(tensors_.sparse(message.bytes())); break;
         default: message.skip();
       }
     }
     --depth_;
     return graph;
+  }
+
+  Port port(std::string_view bytes) const {
+    return depth_ == 1 ? parse_port(bytes, overrides_) : parse_port(bytes, {});
+  }
+
+  NamedTensor tensor(std::string_view bytes, bool is_initializer) {
+    if (overrides_.initializers.empty() && overrides_.data_files.empty())
+      return tensors_.dense(bytes);
+    const TensorHeader header(bytes);
+    if (const auto given = is_initializer ? given_initializer(header, overrides_) : std::nullopt) {
+      return {header.name, *given};
+    }
+    const std::optional<std::string_view> data = given_bytes(header, overrides_);
+    if (!data) return tensors_.dense(bytes);
+    const auto whole = std::make_shared<std::string>(encode_header(header));
+    protozero::pbf_writer(*whole).add_bytes(9, data->data(), data->size());
+    return {header.name, TensorReader(whole, {}).dense(*whole).tensor};
   }
 
   FunctionProto function(std::string_view bytes) {
@@ -234,7 +276,7 @@ class Parser {
         case 2: result.value = message.real(); break;
         case 3: result.value = message.integer(); break;
         case 4: result.value = std::string(message.bytes()); break;
-        case 5: result.value = tensors_.dense(message.bytes()).tensor; break;
+        case 5: result.value = tensor(message.bytes(), false).tensor; break;
         case 6: result.value = std::make_shared<const GraphProto>(graph(message.bytes())); break;
         case 7: append_floats(message.fixed(sizeof(float)), list_of<float>(result)); break;
         case 8: message.append(list_of<int64_t>(result)); break;
@@ -250,13 +292,15 @@ class Parser {
   }
 
   TensorReader tensors_;
+  const ModelOverrides& overrides_;
   int depth_ = 0;
 };
 
 }  // namespace
 
-ModelProto parse_model(const SharedBytes& bytes, const DataFolders& folders) {
-  return Parser(TensorReader(bytes.owner, folders)).model(bytes.view);
+ModelProto parse_model(const SharedBytes& bytes, const DataFolders& folders,
+                       const ModelOverrides& overrides) {
+  return Parser(TensorReader(bytes.owner, folders), overrides).model(bytes.view);
 }
 
 }  // namespace subito::onnx

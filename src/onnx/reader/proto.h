@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "onnx/model.h"
+#include "subito/options.h"
 
 namespace subito::onnx {
 
@@ -66,7 +67,8 @@ struct ModelProto {
 
 struct DataFolders;
 
-ModelProto parse_model(const SharedBytes& bytes, const DataFolders& folders);
+ModelProto parse_model(const SharedBytes& bytes, const DataFolders& folders,
+                       const ModelOverrides& overrides);
 Model resolve(const ModelProto& proto);
 
 }  // namespace subito::onnx

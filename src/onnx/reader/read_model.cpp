@@ -33,26 +33,24 @@ std::string_view mistaken_format(std::string_view bytes) {
   return {};
 }
 
-Model read_named(const SharedBytes& bytes, const DataFolders& folders, const std::string& name) {
-  std::string problem(mistaken_format(bytes.view));
+}  // namespace
+
+ModelFile::ModelFile(const std::filesystem::path& path)
+    : bytes(snapshot_of_file(path)), folders(DataFolders::of_file(path)), name(path.string()) {}
+
+ModelFile::ModelFile(SharedBytes bytes, const std::filesystem::path& data_directory)
+    : bytes(std::move(bytes)), folders{data_directory}, name("the data") {}
+
+Model read_model(const ModelFile& file, const ModelOverrides& overrides) {
+  std::string problem(mistaken_format(file.bytes.view));
   if (problem.empty()) {
     try {
-      return resolve(parse_model(bytes, folders));
+      return resolve(parse_model(file.bytes, file.folders, overrides));
     } catch (const Malformed& malformed) {
       problem = malformed.what();
     }
   }
-  fail(ErrorCode::InvalidFile, "{} is not an ONNX model: {}", name, problem);
-}
-
-}  // namespace
-
-Model read_model(const std::filesystem::path& path) {
-  return read_named(snapshot_of_file(path), DataFolders::of_file(path), path.string());
-}
-
-Model read_model(const SharedBytes& bytes, const std::filesystem::path& data_directory) {
-  return read_named(bytes, {data_directory}, "the data");
+  fail(ErrorCode::InvalidFile, "{} is not an ONNX model: {}", file.name, problem);
 }
 
 }  // namespace subito::onnx

@@ -9,7 +9,12 @@
 #include "ort/c_api/slots.h"
 
 struct OrtArenaCfg;
+struct OrtApi;
+struct OrtCompileApi;
+struct OrtCustomHandleType;
 struct OrtEpDevice;
+struct OrtKernelContext;
+struct OrtKernelInfo;
 struct OrtKeyValuePairs;
 struct OrtMemoryInfo;
 struct OrtStatus;
@@ -26,12 +31,14 @@ enum OrtErrorCode : unsigned {
   ORT_NOT_IMPLEMENTED = 9,
   ORT_INVALID_GRAPH = 10,
   ORT_EP_FAIL = 11,
+  ORT_MODEL_LOAD_CANCELED = 12,
 };
 
 enum ONNXType : unsigned {
   ONNX_TYPE_UNKNOWN = 0,
   ONNX_TYPE_TENSOR = 1,
   ONNX_TYPE_SEQUENCE = 2,
+  ONNX_TYPE_MAP = 3,
   ONNX_TYPE_OPTIONAL = 6,
 };
 
@@ -48,6 +55,11 @@ enum OrtHardwareDeviceType : unsigned {
 enum OrtMemoryInfoDeviceType : unsigned {
   OrtMemoryInfoDeviceType_CPU = 0,
   OrtMemoryInfoDeviceType_GPU = 1,
+};
+
+enum OrtCustomOpInputOutputCharacteristic : unsigned {
+  INPUT_OUTPUT_REQUIRED = 0,
+  INPUT_OUTPUT_VARIADIC = 2,
 };
 
 // We only pass these on, or read them as numbers.
@@ -68,6 +80,37 @@ using EpSelectionDelegate = OrtStatus* (*)(const OrtEpDevice** devices, size_t c
                                            const OrtKeyValuePairs* runtime_metadata,
                                            const OrtEpDevice** chosen, size_t room,
                                            size_t* chosen_count, void* state);
+
+using OrtCustomCreateThreadFn = const OrtCustomHandleType* (*)(void* options, void (*work)(void*),
+                                                               void* parameter);
+using OrtCustomJoinThreadFn = void (*)(const OrtCustomHandleType* thread);
+
+/// Up to the last member that we read. `version` says which of them are there.
+struct OrtCustomOp {
+  using Self = const OrtCustomOp*;
+  uint32_t version;
+  void* (*CreateKernel)(Self, const OrtApi*, const OrtKernelInfo*);
+  const char* (*GetName)(Self);
+  const char* (*GetExecutionProviderType)(Self);
+  ONNXTensorElementDataType (*GetInputType)(Self, size_t);
+  size_t (*GetInputTypeCount)(Self);
+  ONNXTensorElementDataType (*GetOutputType)(Self, size_t);
+  size_t (*GetOutputTypeCount)(Self);
+  void (*KernelCompute)(void* kernel, OrtKernelContext*);
+  void (*KernelDestroy)(void* kernel);
+  OrtCustomOpInputOutputCharacteristic (*GetInputCharacteristic)(Self, size_t);
+  OrtCustomOpInputOutputCharacteristic (*GetOutputCharacteristic)(Self, size_t);
+  OrtMemType (*GetInputMemoryType)(Self, size_t);
+  int (*GetVariadicInputMinArity)(Self);
+  int (*GetVariadicInputHomogeneity)(Self);
+  int (*GetVariadicOutputMinArity)(Self);
+  int (*GetVariadicOutputHomogeneity)(Self);
+  OrtStatus* (*CreateKernelV2)(Self, const OrtApi*, const OrtKernelInfo*, void** kernel);
+  OrtStatus* (*KernelComputeV2)(void* kernel, OrtKernelContext*);
+  void (*InferOutputShapeFn)();
+  int (*GetStartVersion)(Self);
+  int (*GetEndVersion)(Self);
+};
 
 /// Later versions add members, which clients use only if `version` says that they are there.
 struct OrtAllocator {

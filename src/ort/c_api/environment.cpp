@@ -12,6 +12,7 @@ struct OrtEnv {
 
 struct OrtThreadingOptions {
   int threads = 0;
+  subito::ort::ThreadHooks hooks;
 };
 
 namespace subito::ort {
@@ -29,7 +30,8 @@ OrtEnv* acquire_env(OrtLoggingFunction function, void* parameter, OrtLoggingLeve
   const std::scoped_lock lock(env.mutex);
   if (env.references == 0) {
     env.settings = {{function, parameter, static_cast<Severity>(level), id ? id : ""},
-                    threading ? threading->threads : 0};
+                    threading ? threading->threads : 0,
+                    threading ? threading->hooks : ThreadHooks()};
   }
   ++env.references;
   return &env;
@@ -42,6 +44,13 @@ void define_threading(Table& api) {
   api.define_release<ReleaseThreadingOptions, OrtThreadingOptions>();
   api.define<SetGlobalIntraOpNumThreads>(
       [](OrtThreadingOptions* it, int threads) { it->threads = threads; });
+  api.define<SetGlobalCustomCreateThreadFn>(
+      [](OrtThreadingOptions* it, OrtCustomCreateThreadFn create) { it->hooks.create = create; });
+  api.define<SetGlobalCustomJoinThreadFn>(
+      [](OrtThreadingOptions* it, OrtCustomJoinThreadFn join) { it->hooks.join = join; });
+  api.define<SetGlobalCustomThreadCreationOptions>(
+      [](OrtThreadingOptions* it, void* options) { it->hooks.options = options; });
+  api.ignore<SetGlobalIntraOpThreadAffinity, OrtThreadingOptions*, const char*>();
   api.ignore<SetGlobalInterOpNumThreads, OrtThreadingOptions*, int>();
   api.ignore<SetGlobalSpinControl, OrtThreadingOptions*, int>();
   api.ignore<SetGlobalDenormalAsZero, OrtThreadingOptions*>();
@@ -51,6 +60,10 @@ void define_threading(Table& api) {
 
 void Logger::operator()(Severity severity, const std::string& message) const {
   if (severity == Severity::Warning ? !is_news(message) : severity < threshold) return;
+  write(severity, message);
+}
+
+void Logger::write(Severity severity, const std::string& message) const {
   if (function) {
     function(parameter, static_cast<OrtLoggingLevel>(severity), "subito", id.c_str(), "",
              message.c_str());
@@ -58,6 +71,19 @@ void Logger::operator()(Severity severity, const std::string& message) const {
     std::fprintf(stderr, "subito: %s%s\n", severity == Severity::Warning ? "warning: " : "",
                  message.c_str());
   }
+}
+
+ThreadStarter ThreadHooks::starter() const {
+  if (!create) return {};
+  if (!join) reject("a function that creates threads needs one that joins them");
+  return [hooks = *this](std::function<void()> work) -> std::function<void()> {
+    const auto held = std::make_shared<std::function<void()>>(std::move(work));
+    const auto* thread = hooks.create(
+        hooks.options, [](void* it) { (*static_cast<std::function<void()>*>(it))(); }, held.get());
+    return [hooks, thread, held] {
+      if (thread) hooks.join(thread);
+    };
+  };
 }
 
 Environment current_environment() {

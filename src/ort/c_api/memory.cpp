@@ -3,6 +3,7 @@
 #include <mutex>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
 
 #include "ort/c_api/objects.h"
 #include "ort/c_api/table.h"
@@ -278,6 +279,21 @@ void define_arenas(Table& api) {
 OrtAllocator* shared_allocator(const OrtMemoryInfo& memory) {
   const std::scoped_lock lock(shared_allocators().mutex);
   return &shared_allocators().by_memory.try_emplace({memory.name, memory.id}, memory).first->second;
+}
+
+OrtAllocator* new_allocator(const OrtMemoryInfo& memory) { return new Allocator(memory); }
+
+Tensor copy_tensor(const Tensor& tensor, OrtAllocator* allocator) {
+  Tensor duplicate = allocate_tensor(allocator, tensor.dtype(), tensor.shape());
+  copy(tensor, duplicate);
+  return duplicate;
+}
+
+void write_text(std::string_view text, char* out, size_t* size) {
+  const size_t room = std::exchange(*size, text.size() + 1);
+  if (!out) return;
+  if (room < *size) reject("the text needs {} bytes, but the buffer has {}", *size, room);
+  out[text.copy(out, text.size())] = '\0';
 }
 
 void* allocate_bytes(OrtAllocator* allocator, size_t size) {

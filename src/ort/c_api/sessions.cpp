@@ -1,6 +1,6 @@
 #include <thread>
 
-#include "ort/c_api/objects.h"
+#include "ort/c_api/custom_operators.h"
 #include "ort/c_api/table.h"
 
 struct OrtIoBinding {
@@ -16,24 +16,6 @@ namespace subito::ort {
 namespace {
 
 using Names = const char* const*;
-
-OrtSession* open_session(const ModelSource& model, const OrtSessionOptions* given) {
-  OrtSessionOptions options = given ? *given : OrtSessionOptions();
-  auto [logger, shared_threads] = current_environment();
-  if (options.config.providers.empty()) {
-    options.config.providers = {options.choose_provider ? options.choose_provider()
-                                                        : Provider{kCpuProvider}};
-  }
-  if (!options.has_own_threads) options.config.threads = shared_threads;
-  if (options.log_function) {
-    logger.function = options.log_function;
-    logger.parameter = options.log_parameter;
-  }
-  logger.threshold = options.log_threshold.value_or(logger.threshold);
-  logger.id = options.log_id.value_or(logger.id);
-  options.config.verbose = logger.threshold == Severity::Verbose;
-  return new OrtSession{std::make_shared<InferenceSession>(model, options.config, logger)};
-}
 
 ModelSource file(const char* path) { return std::filesystem::path(required(path, "the path")); }
 
@@ -80,19 +62,19 @@ void define_loading(Table& api) {
   using Options = const OrtSessionOptions*;
   using Weights = OrtPrepackedWeightsContainer;
   api.define<CreateSession>([](const OrtEnv*, const char* path, Options options, OrtSession** out) {
-    *out = open_session(file(path), options);
+    *out = new OrtSession{open_session(file(path), options)};
   });
   api.define<CreateSessionFromArray>(
       [](const OrtEnv*, const void* data, size_t size, Options options, OrtSession** out) {
-        *out = open_session(bytes(data, size), options);
+        *out = new OrtSession{open_session(bytes(data, size), options)};
       });
   api.define<CreateSessionWithPrepackedWeightsContainer>(
       [](const OrtEnv*, const char* path, Options options, Weights*, OrtSession** out) {
-        *out = open_session(file(path), options);
+        *out = new OrtSession{open_session(file(path), options)};
       });
   api.define<CreateSessionFromArrayWithPrepackedWeightsContainer>(
       [](const OrtEnv*, const void* data, size_t size, Options options, Weights*,
-         OrtSession** out) { *out = open_session(bytes(data, size), options); });
+         OrtSession** out) { *out = new OrtSession{open_session(bytes(data, size), options)}; });
   api.define<CreatePrepackedWeightsContainer>([](Weights** out) { *out = new Weights; });
   api.define_release<ReleasePrepackedWeightsContainer, Weights>();
   api.define_release<ReleaseSession, OrtSession>();
@@ -181,6 +163,34 @@ void define_bound_outputs(Table& api) {
 }
 
 }  // namespace
+
+std::shared_ptr<const InferenceSession> open_session(const ModelSource& model,
+                                                     const OrtSessionOptions* given) {
+  OrtSessionOptions options = given ? *given : OrtSessionOptions();
+  SessionConfig& config = options.config;
+  auto [logger, shared_threads, shared_hooks] = current_environment();
+  if (config.providers.empty()) {
+    config.providers = {options.choose_provider ? options.choose_provider()
+                                                : Provider{kCpuProvider}};
+  }
+  if (!options.has_own_threads) config.threads = shared_threads;
+  config.start_thread = (options.has_own_threads ? options.thread_hooks : shared_hooks).starter();
+  if (options.log_function) {
+    logger.function = options.log_function;
+    logger.parameter = options.log_parameter;
+  }
+  logger.threshold = options.log_threshold.value_or(logger.threshold);
+  logger.id = options.log_id.value_or(logger.id);
+  config.verbose = logger.threshold == Severity::Verbose;
+  config.custom_operators = custom_operators(options, logger);
+  config.stop = options.loading->stop_token();
+  try {
+    return std::make_shared<InferenceSession>(model, config, logger);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::Cancelled) throw LoadCancelled();
+    throw;
+  }
+}
 
 void define_sessions(Table& api) {
   define_loading(api);

@@ -20,6 +20,7 @@ OrtErrorCode ort_code(ErrorCode code) {
     case ErrorCode::DeviceUnavailable:
     case ErrorCode::DeviceFailure: return ORT_EP_FAIL;
     case ErrorCode::OutOfMemory:
+    case ErrorCode::OperatorFailure:
     case ErrorCode::Cancelled: return ORT_FAIL;
     case ErrorCode::Internal: break;
   }
@@ -55,6 +56,8 @@ OrtStatus* current_status() noexcept {
     throw;
   } catch (const Error& error) {
     return status_for(error);
+  } catch (const LoadCancelled&) {
+    return make_status(ORT_MODEL_LOAD_CANCELED, "the load was cancelled");
   } catch (const std::bad_alloc&) {
     return out_of_memory();
   } catch (const std::exception& error) {
@@ -72,7 +75,7 @@ void throw_if_failed(OrtStatus* status) {
     case ORT_INVALID_ARGUMENT: throw Error(ErrorCode::InvalidArgument, status->message);
     case ORT_NOT_IMPLEMENTED: throw Error(ErrorCode::NotImplemented, status->message);
     case ORT_INVALID_GRAPH: throw Error(ErrorCode::InvalidModel, status->message);
-    default: throw Error(ErrorCode::Internal, status->message);
+    default: throw Error(ErrorCode::OperatorFailure, status->message);
   }
 }
 

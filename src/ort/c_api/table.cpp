@@ -17,10 +17,10 @@ OrtStatus* not_implemented(const char* function) {
 OrtStatus* newer_function() { return not_implemented("this function of a newer ONNX Runtime"); }
 void* nothing() { return nullptr; }
 
-const Table* get_api(uint32_t /*version*/) {
-  static const Table table;
-  return &table;
-}
+struct ApiBase {
+  const OrtApi* (*get_api)(uint32_t version);
+  const char* (*get_version_string)();
+};
 
 }  // namespace
 
@@ -32,8 +32,11 @@ Table::Table() {
 #include "ort/c_api/slots.def"
 #undef STATUS
 #undef PLAIN
+  define_compile_api(*this);
+  define_custom_operators(*this);
   define_devices(*this);
   define_environment(*this);
+  define_kernels(*this);
   define_key_value_pairs(*this);
   define_memory(*this);
   define_options(*this);
@@ -44,14 +47,17 @@ Table::Table() {
   define_values(*this);
 }
 
-struct ApiBase {
-  const Table* (*get_api)(uint32_t version);
-  const char* (*get_version_string)();
-};
+const OrtApi* the_api() {
+  static const Table table;
+  return reinterpret_cast<const OrtApi*>(&table);
+}
 
-extern "C" SUBITO_API const ApiBase* OrtGetApiBase() noexcept {
-  static constexpr ApiBase kBase{get_api, [] { return kOrtVersion; }};
+const void* api_base() {
+  static constexpr ApiBase kBase{[](uint32_t /*version*/) { return the_api(); },
+                                 [] { return kOrtVersion; }};
   return &kBase;
 }
+
+extern "C" SUBITO_API const void* OrtGetApiBase() noexcept { return api_base(); }
 
 }  // namespace subito::ort

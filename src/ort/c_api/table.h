@@ -20,6 +20,16 @@ OrtStatus* status_of(const Work& work) noexcept {
   }
 }
 
+/// A stateless lambda as a function that returns a status: null, or what the lambda throws.
+template <class Lambda, class... Args>
+auto returning_status(void (Lambda::* /*signature*/)(Args...) const) {
+  return +[](Args... args) { return status_of([&] { Lambda{}(args...); }); };
+}
+
+const OrtApi* the_api();
+/// ONNX Runtime's `OrtApiBase`.
+const void* api_base();
+
 /// ONNX Runtime's `OrtApi`. A slot that is never defined reports that it is not implemented.
 class Table {
  public:
@@ -28,7 +38,7 @@ class Table {
   /// Defines a function that returns a status: null, or what the lambda throws.
   template <Slot slot, class Lambda>
   void define(Lambda /*stateless*/) {
-    define_guarded<slot, Lambda>(&Lambda::operator());
+    set<slot>(returning_status<Lambda>(&Lambda::operator()));
   }
 
   /// Defines a function that cannot fail, and returns what the lambda does.
@@ -54,11 +64,6 @@ class Table {
     return nullptr;
   }
 
-  template <Slot slot, class Lambda, class... Args>
-  void define_guarded(void (Lambda::* /*signature*/)(Args...) const) {
-    set<slot>(+[](Args... args) { return status_of([&] { Lambda{}(args...); }); });
-  }
-
   template <Slot slot, class Result, class... Args>
   void set(Result (*function)(Args...)) {
     static_assert(kSlotHasSignature<slot, Result(Args...)>);
@@ -70,8 +75,11 @@ class Table {
   std::array<Function, 1024> functions_{};
 };
 
+void define_compile_api(Table& api);
+void define_custom_operators(Table& api);
 void define_devices(Table& api);
 void define_environment(Table& api);
+void define_kernels(Table& api);
 void define_key_value_pairs(Table& api);
 void define_memory(Table& api);
 void define_options(Table& api);

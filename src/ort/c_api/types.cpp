@@ -12,8 +12,6 @@ struct OrtTensorTypeAndShapeInfo {
   bool has_shape = true;
 };
 
-struct OrtTypeInfo;
-
 struct OrtSequenceTypeInfo {
   std::shared_ptr<const OrtTypeInfo> element;
 };
@@ -22,15 +20,19 @@ struct OrtOptionalTypeInfo {
   std::shared_ptr<const OrtTypeInfo> element;
 };
 
-struct OrtMapTypeInfo;
+struct OrtMapTypeInfo {
+  ONNXTensorElementDataType key;
+  std::shared_ptr<const OrtTypeInfo> value;
+};
 
 struct OrtTypeInfo {
-  std::variant<std::monostate, OrtTensorTypeAndShapeInfo, OrtSequenceTypeInfo, OrtOptionalTypeInfo>
+  std::variant<std::monostate, OrtTensorTypeAndShapeInfo, OrtSequenceTypeInfo, OrtOptionalTypeInfo,
+               OrtMapTypeInfo>
       details;
 
   ONNXType kind() const {
     constexpr ONNXType kKinds[] = {ONNX_TYPE_UNKNOWN, ONNX_TYPE_TENSOR, ONNX_TYPE_SEQUENCE,
-                                   ONNX_TYPE_OPTIONAL};
+                                   ONNX_TYPE_OPTIONAL, ONNX_TYPE_MAP};
     return kKinds[details.index()];
   }
 };
@@ -47,7 +49,20 @@ TensorInfo info_of(const Tensor& tensor) {
           std::vector<std::string>(tensor.shape().size())};
 }
 
+OrtTypeInfo map_type(DType key, DType value) {
+  const TensorInfo element{static_cast<ONNXTensorElementDataType>(value)};
+  return {OrtMapTypeInfo{static_cast<ONNXTensorElementDataType>(key),
+                         std::make_shared<OrtTypeInfo>(OrtTypeInfo{element})}};
+}
+
 OrtTypeInfo type_of(const Value& value) {
+  if (const auto* map = std::get_if<Map>(&value))
+    return map_type(map->keys.dtype(), map->values.dtype());
+  if (const auto* maps = std::get_if<MapSequence>(&value)) {
+    const OrtTypeInfo each =
+        maps->empty() ? map_type(DType::Int64, DType::Float32) : type_of(maps->front());
+    return {OrtSequenceTypeInfo{std::make_shared<OrtTypeInfo>(each)}};
+  }
   if (const auto* tensor = std::get_if<Tensor>(&value)) return {info_of(*tensor)};
   const auto* sequence = std::get_if<Sequence>(&value);
   if (!sequence) return {};
@@ -66,6 +81,7 @@ OrtTypeInfo type_of(const ValueInfo& declared) {
     tensor.names.push_back(name ? *name : "");
   }
   OrtTypeInfo type{tensor};
+  if (declared.key_dtype) type = map_type(*declared.key_dtype, declared.dtype);
   if (declared.is_sequence) type = {OrtSequenceTypeInfo{std::make_shared<OrtTypeInfo>(type)}};
   if (declared.is_optional) type = {OrtOptionalTypeInfo{std::make_shared<OrtTypeInfo>(type)}};
   return type;
@@ -80,6 +96,11 @@ void define_tensor_info(Table& api) {
   api.define<SetDimensions>([](TensorInfo* it, const int64_t* sizes, size_t rank) {
     it->sizes.assign(sizes, sizes + rank);
     it->names.resize(rank);
+  });
+  api.define<SetSymbolicDimensions>([](TensorInfo* it, const char** names, size_t count) {
+    it->names.assign(names, names + count);
+    it->sizes.resize(std::max(count, it->sizes.size()), -1);
+    it->names.resize(it->sizes.size());
   });
   api.define<GetTensorElementType>(
       [](const TensorInfo* it, ONNXTensorElementDataType* out) { *out = it->element; });
@@ -116,8 +137,19 @@ void define_type_info(Table& api) {
       [](const OrtTypeInfo* it, const OrtOptionalTypeInfo** out) {
         *out = std::get_if<OrtOptionalTypeInfo>(&it->details);
       });
-  api.define<CastTypeInfoToMapTypeInfo>(
-      [](const OrtTypeInfo*, const OrtMapTypeInfo** out) { *out = nullptr; });
+  api.define<CastTypeInfoToMapTypeInfo>([](const OrtTypeInfo* it, const OrtMapTypeInfo** out) {
+    *out = std::get_if<OrtMapTypeInfo>(&it->details);
+  });
+  api.define<GetMapKeyType>(
+      [](const OrtMapTypeInfo* it, ONNXTensorElementDataType* out) { *out = it->key; });
+  api.define<GetMapValueType>(
+      [](const OrtMapTypeInfo* it, OrtTypeInfo** out) { *out = new OrtTypeInfo(*it->value); });
+  api.define_release<ReleaseMapTypeInfo, OrtMapTypeInfo>();
+  api.define<GetDenotationFromTypeInfo>(
+      [](const OrtTypeInfo*, const char** const out, size_t* length) {
+        *out = "";
+        *length = 0;
+      });
   api.define<GetSequenceElementType>([](const OrtSequenceTypeInfo* it, OrtTypeInfo** out) {
     *out = new OrtTypeInfo(*it->element);
   });
@@ -185,6 +217,12 @@ void define_metadata(Table& api) {
 }
 
 }  // namespace
+
+OrtTypeInfo* new_tensor_type(std::optional<DType> dtype) {
+  return new OrtTypeInfo{
+      TensorInfo{.element = static_cast<ONNXTensorElementDataType>(dtype.value_or(DType{})),
+                 .has_shape = false}};
+}
 
 void define_types(Table& api) {
   using enum Slot;

@@ -97,6 +97,18 @@ void define_tensors(Table& api) {
       [](const OrtValue* it, size_t* out) { *out = it->tensor().byte_size(); });
   api.define<GetTensorMemoryInfo>(
       [](const OrtValue* it, const OrtMemoryInfo** out) { *out = &it->memory; });
+  api.define<GetTensorElementTypeAndShapeDataReference>(
+      [](const OrtValue* it, Element* element, const int64_t** sizes, size_t* rank) {
+        *element = static_cast<Element>(it->tensor().dtype());
+        *sizes = it->tensor().shape().data();
+        *rank = it->tensor().shape().size();
+      });
+  api.define<CopyTensors>([](const OrtEnv*, const OrtValue* const* from, OrtValue* const* to,
+                             OrtSyncStream*, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+      copy(required(from[i], "a source")->tensor(), required(to[i], "a target")->tensor());
+    }
+  });
   api.define<TensorAt>([](OrtValue* it, const int64_t* position, size_t rank, void** out) {
     *out = address_of(it, {position, rank});
   });
@@ -162,44 +174,67 @@ void define_strings(Table& api) {
   });
 }
 
-const Sequence& sequence_of(const OrtValue* value) {
-  if (const auto* sequence = std::get_if<Sequence>(&value->value)) return *sequence;
-  reject("the value is not a sequence");
+/// A container holds copies: clients free or reuse the memory that they built it from.
+Tensor copied(const OrtValue* value) {
+  const Tensor& tensor = required(value, "an element")->tensor();
+  return copy_tensor(tensor, shared_allocator(OrtMemoryInfo::of(tensor.device())));
 }
 
-/// A sequence holds copies: clients free or reuse the memory that they built it from.
-Tensor copied(const Tensor& tensor) {
-  Tensor duplicate = allocate(tensor.dtype(), tensor.shape(), tensor.device());
-  copy(tensor, duplicate);
-  return duplicate;
+Map make_map(std::span<const OrtValue* const> parts) {
+  if (parts.size() != 2) reject("a map is made of its keys and its values");
+  const Tensor keys = copied(parts[0]);
+  const Tensor values = copied(parts[1]);
+  if ((keys.dtype() != DType::Int64 && keys.dtype() != DType::String) ||
+      keys.size() != values.size()) {
+    reject("a map needs int64 or string keys, and as many values");
+  }
+  return {keys.reshaped({keys.size()}), values.reshaped({keys.size()})};
 }
 
-void define_sequences(Table& api) {
+Value make_sequence(std::span<const OrtValue* const> items) {
+  Sequence tensors;
+  MapSequence maps;
+  for (const OrtValue* item : items) {
+    if (const auto* map = std::get_if<Map>(&required(item, "an element")->value)) {
+      maps.push_back(*map);
+    } else if (tensors.emplace_back(copied(item)).dtype() != tensors.front().dtype()) {
+      reject("the tensors of a sequence must have one element type");
+    }
+  }
+  if (!maps.empty() && !tensors.empty()) reject("a sequence holds tensors or maps, not both");
+  return maps.empty() ? Value(std::move(tensors)) : Value(std::move(maps));
+}
+
+/// A map has two: its keys and its values.
+size_t count_parts(const Value& value) {
+  if (const auto* tensors = std::get_if<Sequence>(&value)) return tensors->size();
+  if (const auto* maps = std::get_if<MapSequence>(&value)) return maps->size();
+  if (std::holds_alternative<Map>(value)) return 2;
+  reject("the value is not a sequence or a map");
+}
+
+void define_containers(Table& api) {
   using enum Slot;
   api.define<CreateValue>(
       [](const OrtValue* const* items, size_t count, ONNXType kind, OrtValue** out) {
-        if (kind != ONNX_TYPE_SEQUENCE) {
-          throw Error(ErrorCode::NotImplemented, "Subito's CreateValue makes sequences only");
-        }
-        Sequence sequence;
-        for (const OrtValue* item : std::span(items, count)) {
-          sequence.push_back(copied(required(item, "an element")->tensor()));
-          if (sequence.back().dtype() != sequence.front().dtype()) {
-            reject("the tensors of a sequence must have one element type");
-          }
-        }
-        *out = new OrtValue(std::move(sequence));
+        if (kind != ONNX_TYPE_SEQUENCE && kind != ONNX_TYPE_MAP)
+          reject("CreateValue makes sequences and maps only");
+        *out = new OrtValue(kind == ONNX_TYPE_MAP ? make_map({items, count})
+                                                  : make_sequence({items, count}));
       });
-  api.define<GetValueCount>([](const OrtValue* it, size_t* out) { *out = sequence_of(it).size(); });
+  api.define<GetValueCount>([](const OrtValue* it, size_t* out) { *out = count_parts(it->value); });
   api.define<GetValue>([](const OrtValue* it, int index, OrtAllocator* allocator, OrtValue** out) {
-    const Sequence& sequence = sequence_of(it);
-    if (index < 0 || index >= std::ssize(sequence)) {
-      reject("index {} is out of range for a sequence of {}", index, sequence.size());
+    const auto at = static_cast<size_t>(index);
+    if (at >= count_parts(it->value)) {
+      reject("index {} is out of range for {} values", index, count_parts(it->value));
     }
-    const Tensor& item = sequence[static_cast<size_t>(index)];
-    const Tensor duplicate = allocate_tensor(allocator, item.dtype(), item.shape());
-    copy(item, duplicate);
-    *out = new OrtValue(duplicate);
+    if (const auto* maps = std::get_if<MapSequence>(&it->value)) {
+      *out = new OrtValue((*maps)[at]);
+    } else if (const auto* map = std::get_if<Map>(&it->value)) {
+      *out = new OrtValue(copy_tensor(at == 0 ? map->keys : map->values, allocator));
+    } else {
+      *out = new OrtValue(copy_tensor(std::get<Sequence>(it->value)[at], allocator));
+    }
   });
 }
 
@@ -213,7 +248,7 @@ void define_values(Table& api) {
   });
   define_tensors(api);
   define_strings(api);
-  define_sequences(api);
+  define_containers(api);
 }
 
 }  // namespace subito::ort

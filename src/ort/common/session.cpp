@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "report/names.h"
 #include "report/printable.h"
@@ -31,7 +32,28 @@ Placement place(const SessionConfig& config) {
   return placement;
 }
 
-Session load(const ModelSource& model, const SessionConfig& config, const SessionOptions& options) {
+std::optional<SavedModel> saved_model(const SessionConfig& config) {
+  if (config.saved_model || config.optimized_model_path.empty()) return config.saved_model;
+  const std::string format = entry(config, "session.save_model_format");
+  if (format == "ORT" || (format.empty() && config.optimized_model_path.extension() == ".ort")) {
+    throw Error(ErrorCode::NotImplemented, "Subito saves models as ONNX, not in the .ort format");
+  }
+  const std::string name = entry(config, "session.optimized_model_external_initializers_file_name");
+  SavedModel saved{.path = config.optimized_model_path,
+                   .data_file = std::u8string(name.begin(), name.end())};
+  std::istringstream(
+      entry(config, "session.optimized_model_external_initializers_min_size_in_bytes")) >>
+      saved.least_external_bytes;
+  return saved;
+}
+
+Session load(const ModelSource& model, const SessionConfig& config, SessionOptions options) {
+  options.overrides = config.overrides;
+  options.saved_model = saved_model(config);
+  options.custom_operators = config.custom_operators;
+  options.start_thread = config.start_thread;
+  options.stop = config.stop;
+  options.seed = config.seed;
   if (const auto* path = std::get_if<std::filesystem::path>(&model)) return Session(*path, options);
   return Session::from_bytes(std::get<std::span<const std::byte>>(model), options,
                              entry(config, "session.model_external_initializers_file_folder_path"));
@@ -84,9 +106,9 @@ void RunControl::set_terminate(bool terminate) {
   }
 }
 
-bool RunControl::terminate() const {
+std::stop_token RunControl::stop_token() const {
   const std::scoped_lock lock(mutex_);
-  return stop_.stop_requested();
+  return stop_.get_token();
 }
 
 void RunControl::add_entry(std::string_view key, std::string_view value) {

@@ -36,6 +36,14 @@ struct SessionConfig {
   std::vector<Provider> providers{};
   /// Whether the log wants verbose messages, which take time to make.
   bool verbose = false;
+  std::filesystem::path optimized_model_path{};
+  // As in `SessionOptions`.
+  ModelOverrides overrides{};
+  std::optional<SavedModel> saved_model{};
+  std::vector<std::shared_ptr<const CustomOperator>> custom_operators{};
+  ThreadStarter start_thread{};
+  std::stop_token stop{};
+  std::optional<int64_t> seed{};
 };
 
 struct RunConfig : RunOptions {
@@ -50,7 +58,8 @@ class RunControl {
  public:
   /// While set, current and later runs with these options end with `ErrorCode::Cancelled`.
   void set_terminate(bool terminate);
-  bool terminate() const;
+  bool terminate() const { return stop_token().stop_requested(); }
+  std::stop_token stop_token() const;
   void add_entry(std::string_view key, std::string_view value);
   void apply_to(RunConfig& options) const;
 

@@ -5,6 +5,7 @@
 #include "onnx/ops/families.h"
 #include "onnx/ops/pooling.h"
 #include "onnx/ops/quantization.h"
+#include "onnx/ops/registry.h"
 
 namespace subito::onnx {
 namespace {
@@ -85,7 +86,16 @@ Results quantized_gemm(NodeImporter& node) {
   return node.has_input(7) ? result(node, y, 7) : y;
 }
 
+// These came before ONNX had 16-bit and 4-bit codes, and mean the same.
+Results quantize_linear(NodeImporter& node) {
+  return find_operator("", "QuantizeLinear")->lower(node);
+}
+Results dequantize_linear(NodeImporter& node) {
+  return find_operator("", "DequantizeLinear")->lower(node);
+}
+
 constexpr Operator kOperators[] = {
+    {"DequantizeLinear", dequantize_linear, kMicrosoftDomain},
     {"QGemm", quantized_gemm, kMicrosoftDomain},
     {"QLinearAdd", binary<Fn::Add>, kMicrosoftDomain},
     {"QLinearAveragePool", qlinear_average_pool<false>, kMicrosoftDomain},
@@ -96,6 +106,7 @@ constexpr Operator kOperators[] = {
     {"QLinearSigmoid", qlinear_sigmoid, kMicrosoftDomain},
     {"QLinearSoftmax", qlinear_softmax, kMicrosoftDomain},
     {"QLinearWhere", qlinear_where, kMicrosoftDomain},
+    {"QuantizeLinear", quantize_linear, kMicrosoftDomain},
 };
 
 }  // namespace

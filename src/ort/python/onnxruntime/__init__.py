@@ -1,4 +1,4 @@
-"""`subito exec` puts this package first on PYTHONPATH, so that `import onnxruntime` gives Subito."""
+"""`subito exec` puts this first on PYTHONPATH, so that `import onnxruntime` gives Subito."""
 
 import importlib.util
 import sys
