@@ -8,6 +8,10 @@ set_target_properties(subito_cli PROPERTIES OUTPUT_NAME subito)
 file(READ profile.html page)
 file(CONFIGURE OUTPUT profile_page.inc CONTENT "R\"subito(@page@)subito\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS profile.html)
+# Likewise the script that times ONNX Runtime.
+file(READ time_ort.py script)
+file(CONFIGURE OUTPUT time_ort.inc CONTENT "R\"subito(@script@)subito\"\n" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS time_ort.py)
 target_include_directories(subito_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 file(RELATIVE_PATH bin_to_compat /${CMAKE_INSTALL_BINDIR} /${subito_compat_dir})

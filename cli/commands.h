@@ -12,7 +12,7 @@ namespace subito::cli {
 /// What the commands that load a model have in common.
 struct ModelArguments {
   SessionOptions options;
-  std::vector<std::string> inputs;  ///< Each NAME=FILE.
+  std::vector<std::string> inputs;  ///< Each NAME=FILE or NAME=VALUES.
   std::vector<std::string> shapes;  ///< Each NAME=SHAPE.
 };
 
@@ -21,7 +21,8 @@ struct ModelArguments {
 int run(const std::filesystem::path& model, const ModelArguments& arguments,
         const std::filesystem::path& output_folder);
 int bench(const std::filesystem::path& model, const ModelArguments& arguments,
-          std::optional<int> runs);
+          std::optional<int> runs, bool compare, bool json);
+int info(const std::filesystem::path& model);
 int tune(const std::filesystem::path& model, ModelArguments arguments);
 int check(const std::vector<std::string>& paths, const ModelArguments& arguments,
           std::optional<double> tolerance);

@@ -1,8 +1,10 @@
 #include "inputs.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
+#include "literal.h"
 #include "npy.h"
 #include "report.h"
 #include "report/placeholder_inputs.h"
@@ -64,6 +66,14 @@ Shape parse_shape(const std::string& text) {
   return shape;
 }
 
+/// A string is text even if a file has that name, unless it ends as the files of inputs do.
+bool names_a_file(const Assignment& given) {
+  const auto ends_with = [&](std::string_view ending) { return given.value.ends_with(ending); };
+  std::error_code ignored;
+  return std::ranges::any_of(std::array{".npy", ".NPY", ".pb", ".PB"}, ends_with) ||
+         (given.input->dtype != DType::String && std::filesystem::exists(given.value, ignored));
+}
+
 Value read_value(const std::filesystem::path& path, const ValueInfo& info) {
   if (path.extension() == ".pb" || path.extension() == ".PB") return read_onnx_value(path, info);
   return read_npy(path, info.dtype);
@@ -83,10 +93,16 @@ Request make_request(const Session& session, const Inputs& files,
 
 std::vector<Request> make_requests(const Session& session, const ModelArguments& arguments) {
   Inputs files;
+  std::map<std::string, Assignment> literals;
   for (const std::string& text : arguments.inputs) {
-    const auto [input, path] = split(session, "--input", text);
-    if (!files.emplace(input->name, read_value(path, *input)).second) {
-      reject("--input is given twice for \"{}\"", input->name);
+    const Assignment given = split(session, "--input", text);
+    const std::string& name = given.input->name;
+    if (files.contains(name) || literals.contains(name))
+      reject("--input is given twice for \"{}\"", name);
+    if (names_a_file(given)) {
+      files[name] = read_value(given.value, *given.input);
+    } else {
+      literals[name] = given;
     }
   }
   std::map<std::string, std::vector<Shape>> shapes;
@@ -106,7 +122,13 @@ std::vector<Request> make_requests(const Session& session, const ModelArguments&
       }
       chosen[name] = list[index % list.size()];
     }
-    requests.push_back(make_request(session, files, chosen));
+    Inputs given = files;
+    for (const auto& [name, literal] : literals) {
+      const auto shape = chosen.extract(name);
+      given[name] = parse_literal(literal.value, *literal.input,
+                                  shape ? std::optional(shape.mapped()) : std::nullopt);
+    }
+    requests.push_back(make_request(session, given, chosen));
   }
   return requests;
 }

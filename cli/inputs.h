@@ -13,7 +13,7 @@ struct Request {
   std::string description;
 };
 
-/// One request, or one for each `--shape` of an input that has several. Inputs that have no file
+/// One request, or one for each `--shape` of an input that has several. Inputs that are not given
 /// are made up, the same on every call.
 std::vector<Request> make_requests(const Session& session, const ModelArguments& arguments);
 

@@ -2,9 +2,39 @@
 
 #include "commands.h"
 #include "report.h"
+#include "suggestion.h"
 
 namespace subito::cli {
 namespace {
+
+std::string suggestion(std::string_view typed, std::span<const std::string> known) {
+  const std::optional<std::string> nearest = nearest_word(typed, known);
+  return nearest ? fmt::format(" Did you mean {}?", *nearest) : "";
+}
+
+int no_such_command(CLI::App& app, std::string_view typed) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  const std::string hint =
+      typed.ends_with(".onnx") ? " To run that model: subito run MODEL" : suggestion(typed, names);
+  fmt::print(stderr, "subito: there is no command \"{}\".{}\nThe commands are: {}\n",
+             printable(typed), hint, joined(names, ", "));
+  return kUsageStatus;
+}
+
+/// Says what the user may have meant by each option that the command lacks.
+void suggest_options(const CLI::App& command, std::span<char*> words) {
+  std::vector<std::string> known;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  }
+  for (std::string_view word : words) {
+    word = word.substr(0, word.find('='));
+    if (!word.starts_with("--") || std::ranges::count(known, word) > 0) continue;
+    fmt::print(stderr, "subito: {} has no option {}.{}\n", command.get_name(), printable(word),
+               suggestion(word, known));
+  }
+}
 
 /// An option whose value is one of a few words, each standing for a `T`.
 template <class T>
@@ -20,14 +50,21 @@ void add_choice(CLI::App& command, const std::string& flag, T& target,
     target = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
   };
   command.add_option_function<std::string>(flag, assign, help)
-      ->transform(CLI::IsMember(words, CLI::ignore_case))
+      ->transform([words, synopsis](const std::string& typed) {
+        std::string word = CLI::detail::to_lower(typed);
+        if (std::ranges::count(words, word) > 0) return word;
+        throw CLI::ValidationError(fmt::format("\"{}\" is not one of {}.{}", printable(typed),
+                                               synopsis, suggestion(word, words)));
+      })
       ->option_text(synopsis);
 }
 
 void add_model_options(CLI::App& command, ModelArguments& arguments) {
   SessionOptions& options = arguments.options;
-  command.add_option("--input", arguments.inputs, "An input from a .npy or .pb file")
-      ->option_text("NAME=FILE")
+  command
+      .add_option("--input", arguments.inputs,
+                  "An input from a .npy or .pb file, or its values, such as scales=0.667,1,0.8")
+      ->option_text("NAME=FILE|VALUES")
       ->allow_extra_args(false);
   command
       .add_option_function<std::string>(
@@ -37,7 +74,10 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
       ->trigger_on_parse();
   add_choice<std::optional<DeviceKind>>(
       command, "--device", options.device,
-      {{"auto", std::nullopt}, {"cpu", DeviceKind::Cpu}, {"cuda", DeviceKind::Cuda}},
+      {{"auto", std::nullopt},
+       {"cpu", DeviceKind::Cpu},
+       {"cuda", DeviceKind::Cuda},
+       {"gpu", DeviceKind::Cuda}},
       "Where to run. auto, the default, takes the GPU if one is usable");
   add_choice<Precision>(
       command, "--precision", options.precision,
@@ -75,9 +115,18 @@ int dispatch(int argc, char** argv) {
   run_command->add_option("--output", output_folder, "Save each output as DIR/NAME.npy")
       ->type_name("DIR");
 
+  CLI::App* info_command =
+      app.add_subcommand("info", "List a model's inputs, outputs, weights and operators");
+  info_command->add_option("model", model, "An .onnx file")->required();
+
   std::optional<int> runs;
+  bool json = false;
+  bool compare = false;
   CLI::App* bench_command = add_model_command(app, "bench", "Time a model", model, arguments);
   add_runs(*bench_command, runs, "Timed runs for each shape; by default, 2 s of them");
+  bench_command->add_flag("--compare", compare,
+                          "Time the ONNX Runtime of the Python on the PATH too");
+  bench_command->add_flag("--json", json, "Print the times as JSON");
 
   CLI::App* tune_command =
       add_model_command(app, "tune", "Find the fastest GPU kernels for some shapes, for later runs",
@@ -96,7 +145,6 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::Range(0.0, 1.0))
       ->option_text("T");
 
-  bool json = false;
   bool all = false;
   CLI::App* explain_command =
       add_model_command(app, "explain", "Tell what runs where, and why", model, arguments);
@@ -116,13 +164,30 @@ int dispatch(int argc, char** argv) {
   DeviceKind wanted = DeviceKind::Cuda;
   CLI::App* doctor_command =
       app.add_subcommand("doctor", "Check the driver, the GPUs and the libraries, with a test run");
-  add_choice<DeviceKind>(*doctor_command, "--device", wanted,
-                         {{"cuda", DeviceKind::Cuda}, {"cpu", DeviceKind::Cpu}},
-                         "What must work for the exit status to be 0; by default, cuda");
+  add_choice<DeviceKind>(
+      *doctor_command, "--device", wanted,
+      {{"cuda", DeviceKind::Cuda}, {"gpu", DeviceKind::Cuda}, {"cpu", DeviceKind::Cpu}},
+      "What must work for the exit status to be 0; by default, cuda");
   doctor_command->add_flag("--json", json, "Print the findings as JSON");
 
   CLI::App* exec_command = app.add_subcommand(
       "exec", "Run a program written for ONNX Runtime on Subito: subito exec -- COMMAND...");
+
+  std::string topic;
+  CLI::App* help_command = app.add_subcommand("help", "Print this, or the options of a command");
+  help_command->add_option("command", topic);
+  const auto command_named = [&](std::string_view name) -> CLI::App* {
+    const auto found = app.get_subcommands([&](CLI::App* it) { return it->get_name() == name; });
+    return found.empty() ? nullptr : found.front();
+  };
+  const CLI::App* chosen = argc > 1 ? command_named(argv[1]) : nullptr;
+  if (argc > 1 && !chosen && argv[1][0] != '-') return no_such_command(app, argv[1]);
+  if (chosen == help_command) {
+    const CLI::App* subject = argc > 2 ? command_named(argv[2]) : &app;
+    if (!subject) return no_such_command(app, argv[2]);
+    std::fputs(subject->help(subject == &app ? "" : "subito").c_str(), stdout);
+    return 0;
+  }
 
   // The other program's arguments are none of the parser's business.
   if (argc > 2 && argv[1] == exec_command->get_name()) {
@@ -133,10 +198,12 @@ int dispatch(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (chosen && error.get_exit_code() != 0) suggest_options(*chosen, {argv + 2, argv + argc});
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
   if (*run_command) return run(model, arguments, output_folder);
-  if (*bench_command) return bench(model, arguments, runs);
+  if (*info_command) return info(model);
+  if (*bench_command) return bench(model, arguments, runs, compare, json);
   if (*tune_command) return tune(model, arguments);
   if (*check_command) return check(paths, arguments, tolerance);
   if (*explain_command) return explain(model, arguments, all, json);

@@ -21,6 +21,10 @@ std::string describe(const Value& value) {
   if (const auto* sequence = std::get_if<Sequence>(&value)) {
     return fmt::format("a sequence of {}", sequence->size());
   }
+  if (const auto* map = std::get_if<Map>(&value))
+    return fmt::format("a map of {}", map->keys.size());
+  if (const auto* maps = std::get_if<MapSequence>(&value))
+    return "a sequence of " + counted(maps->size(), "map");
   const auto* tensor = std::get_if<Tensor>(&value);
   if (!tensor) return "nothing";
   std::string sizes;
@@ -36,14 +40,18 @@ void say_device(const SessionOptions& options) {
   const auto problem = why_cuda_is_unusable(index);
   if (!problem) return say("device: {}", to_string(Device::cuda(index)));
   if (options.device) throw Error(ErrorCode::DeviceUnavailable, *problem);
-  say("device: cpu ({})", *problem);
+  say("device: cpu (no GPU is usable; `subito doctor` tells why)");
+}
+
+void say_loaded(const SessionOptions& options, double milliseconds) {
+  say_device(options);
+  say("load: {:.1f} ms", milliseconds);
 }
 
 Session load(const std::filesystem::path& model, const SessionOptions& options) {
   std::optional<Session> session;
   const double time = milliseconds_of([&] { session.emplace(model, options); });
-  say_device(options);
-  say("load: {:.1f} ms", time);
+  say_loaded(options, time);
   return std::move(session).value();
 }
 

@@ -37,9 +37,10 @@ std::string counted(size_t count, std::string_view noun);
 /// "float32[1,80,500]", "a sequence of 2" or "nothing".
 std::string describe(const Value& value);
 
-/// The device that `options` come to, and under `auto`, why not the GPU.
+/// The device that `options` come to, and under `auto`, where to learn why not the GPU.
 void say_device(const SessionOptions& options);
 
+void say_loaded(const SessionOptions& options, double milliseconds);
 /// Loads the model and says where it runs.
 Session load(const std::filesystem::path& model, const SessionOptions& options);
 

@@ -56,6 +56,11 @@ class OutputFolder {
       for (size_t i = 0; i < sequence->size(); ++i) {
         save(fmt::format("{}_{}", name, i), (*sequence)[i]);
       }
+    } else if (const auto* map = std::get_if<Map>(&value)) {
+      save(name + "_keys", map->keys);
+      save(name + "_values", map->values);
+    } else if (const auto* maps = std::get_if<MapSequence>(&value)) {
+      for (size_t i = 0; i < maps->size(); ++i) save(fmt::format("{}_{}", name, i), (*maps)[i]);
     }
   }
 

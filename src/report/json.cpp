@@ -196,6 +196,32 @@ std::string to_json(std::span<const Finding> findings, std::span<const SelfTest>
   return dump(fields.done(), 1);
 }
 
+std::string to_json(const Benchmark& benchmark) {
+  const auto times = [](const Benchmark::Times& it) {
+    return Fields()("median_ms", it.median)("min_ms", it.min)("p99_ms", it.p99)("runs", it.runs)
+        .done();
+  };
+  Json requests = Json::array();
+  for (const Benchmark::Request& it : benchmark.requests) {
+    Fields shapes;
+    for (const auto& [name, shape] : it.shapes) shapes(name.c_str(), shape);
+    Fields request;
+    request("shapes", shapes.done())("first_run_ms", it.first_run)("host_tensors",
+                                                                   times(it.host_tensors));
+    if (it.gpu_tensors) request("gpu_tensors", times(*it.gpu_tensors));
+    if (const auto& peer = it.onnxruntime) {
+      request("onnxruntime", Fields()("version", peer->version)("provider", peer->provider)(
+                                 "host_tensors", times(peer->times))
+                                 .done());
+    }
+    requests.push_back(request.done());
+  }
+  return dump(Fields()("device", to_string(benchmark.device))("load_ms", benchmark.load)(
+                  "requests", std::move(requests))
+                  .done(),
+              2);
+}
+
 void write_trace(const Trace& trace, const std::filesystem::path& path) {
   std::ofstream file(path);
   const TraceWriter writer(trace, file);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,6 +26,33 @@ struct SelfTest {
 
 std::string to_json(std::span<const Finding> findings, std::span<const SelfTest> self_tests,
                     bool ok);
+
+/// What `subito bench` measures. All times are in milliseconds.
+struct Benchmark {
+  struct Times {
+    double median = 0;
+    double min = 0;
+    double p99 = 0;
+    size_t runs = 0;
+  };
+  struct Peer {
+    std::string version;
+    std::string provider;
+    Times times;
+  };
+  struct Request {
+    std::map<std::string, std::vector<int64_t>> shapes{};
+    double first_run = 0;
+    Times host_tensors{};
+    std::optional<Times> gpu_tensors{};
+    std::optional<Peer> onnxruntime{};
+  };
+  Device device;
+  double load = 0;
+  std::vector<Request> requests{};
+};
+
+std::string to_json(const Benchmark& benchmark);
 
 /// The life of a session.
 struct Trace {

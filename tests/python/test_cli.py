@@ -1,8 +1,11 @@
 """The `subito` command."""
 
 import io
+import json
+import os
 import re
 import shutil
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from models import make_model
 from programs import EXAMPLE, SUBITO, run
+from test_ml import zip_model
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 
@@ -56,7 +60,8 @@ def test_run_gives_onnx_runtimes_answer(backend):
 def test_without_a_gpu_the_cause_is_named():
     cause = subito("run", EXAMPLE, "--device", "cuda", status=1, CUDA_VISIBLE_DEVICES="")
     printed = subito("run", EXAMPLE, CUDA_VISIBLE_DEVICES="")
-    assert f"device: cpu ({cause.removeprefix('subito: ').strip()})" in printed
+    assert "CUDA is not usable: " in cause
+    assert printed.startswith("device: cpu (no GPU is usable; `subito doctor` tells why)\n")
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -234,3 +239,101 @@ def test_exec_passes_arguments_and_status_on():
     assert subito("exec", "--", "sh", "-c", 'echo "$0"; exit 7', "--help", status=7) == "--help\n"
     assert "cannot run" in subito("exec", "no such program", status=127)
     assert "Usage" in subito("exec", "--", status=2)
+
+
+def test_info_lists_a_model_that_cannot_run():
+    nodes = [
+        helper.make_node("Add", ["x", "w"], ["a"]),
+        helper.make_node("Odd", ["a"], ["y"], domain="mine"),
+    ]
+    onnx.save(
+        make_model(nodes, {"x": (np.float32, ["n", 3])}, ["y"], {"w": np.float32([1, 2, 3])}),
+        "odd.onnx",
+    )
+    printed = subito("info", "odd.onnx")
+    assert "input x: float32[n,3]" in printed and "weights: 3 float32" in printed
+    assert re.search(r"1 +Add +opset 21 *\n +1 +mine.Odd +opset 1 +not supported", printed)
+
+
+def test_bench_compares_with_onnx_runtime():
+    arguments = "bench", EXAMPLE, "--device=cpu", "--shape=x=1x80x16", "--runs=3", "--compare"
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    report = json.loads(subito(*arguments, "--json", PATH=path))
+    (request,) = report["requests"]
+    assert report["device"] == "cpu" and request["shapes"] == {"x": [1, 80, 16]}
+    assert request["onnxruntime"]["version"] == onnxruntime.__version__
+    for times in (request["host_tensors"], request["onnxruntime"]["host_tensors"]):
+        assert times["runs"] == 3 and 0 < times["min_ms"] <= times["median_ms"]
+    assert "times its speed" in subito(*arguments, PATH=path)
+    assert "is Subito here" in subito("exec", SUBITO, *arguments, status=1, PATH=path)
+
+
+def test_inputs_are_written_out():
+    declared = {"scales": (np.float32, [3]), "ids": (np.int64, [1, "n"]), "flag": (bool, [])}
+    declared |= {"text": (object, [1]), "byte": (np.uint8, ["a", "b"])}
+    nodes = [helper.make_node("Identity", [name], [f"{name}_out"]) for name in declared]
+    onnx.save(make_model(nodes, declared, [f"{name}_out" for name in declared]), "same.onnx")
+    given = "scales=0.667,1,0.8", f"ids={2**62 + 1},-2", "flag=true", "text=a, b", "byte=1,2,3,4"
+    subito("run", "same.onnx", *(f"--input={it}" for it in given), "--shape=byte=2x2", "--output=.")
+    expected = [
+        np.float32([0.667, 1, 0.8]).tolist(),
+        [[2**62 + 1, -2]],
+        True,
+        ["a, b"],
+        [[1, 2], [3, 4]],
+    ]
+    assert [np.load(f"{name}_out.npy").tolist() for name in declared] == expected
+    for bad, message in [
+        ("scales=1,2", "do not fill"),
+        ("ids=1.5", "nor a list of int64"),
+        ("byte=256", "cannot hold"),
+    ]:
+        assert message in subito("run", "same.onnx", "--input", bad, status=1)
+
+
+def test_run_saves_maps():
+    onnx.save(zip_model(TensorProto.INT64, classlabels_int64s=[3, 1, 2]), "zip.onnx")
+    assert "a sequence of 1 map" in subito("run", "zip.onnx", "--input=7,8,9", "--output=.")
+    assert [np.load(f"y_0_{it}.npy").tolist() for it in ("keys", "values")] == [
+        [1, 2, 3],
+        [8, 9, 7],
+    ]
+
+
+def test_help():
+    assert "doctor" in subito("help") and "--compare" in subito("help", "bench")
+
+
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [
+        (["bnech"], "bench"),
+        (["help", "docter"], "doctor"),
+        (["run", EXAMPLE, "--devcie", "cpu"], "--device"),
+        (["run", EXAMPLE, "--device", "cdua"], "cuda"),
+    ],
+)
+def test_a_mistyped_word_gets_a_suggestion(words, meant):
+    assert f"Did you mean {meant}?" in subito(*words, status=2)
+
+
+def test_gpu_is_a_name_for_cuda():
+    assert "CUDA is not usable" in subito(
+        "run", EXAMPLE, "--device=gpu", status=1, CUDA_VISIBLE_DEVICES=""
+    )
+
+
+@pytest.mark.parametrize(("centred", "name"), [("Sub(x, m)", "Layer"), ("Identity(x)", "RMS")])
+def test_a_profile_names_a_fused_norm(centred, name):
+    graph = f"""<ir_version: 8, opset_import: ["": 13]> g (float[4,32] x) => (float[4,32] y) {{
+        m = ReduceMean<axes=[-1]>(x)
+        d = {centred}
+        squares = Mul(d, d)
+        variance = ReduceMean<axes=[-1]>(squares)
+        epsilon = Constant<value_float=1e-5>()
+        padded = Add(variance, epsilon)
+        deviation = Sqrt(padded)
+        y = Div(d, deviation)
+    }}"""
+    onnx.save(onnx.parser.parse_model(graph), "norm.onnx")
+    assert f"{name}Normalization" in subito("profile", "norm.onnx", "--device=cpu")

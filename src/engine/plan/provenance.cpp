@@ -51,6 +51,10 @@ class ProvenanceTracker::Resolution {
 
   Provenance run(const ir::Graph& optimized, std::span<const ir::Step> steps) && {
     find_homes(optimized, steps);
+    for (const ir::Value value : optimized.values()) {
+      Facts* facts = value.as<ir::Norm>() != nullptr ? find(value.origin()) : nullptr;
+      if (facts != nullptr && !facts->has_norm) facts->became = value.as<ir::Norm>();
+    }
     Provenance provenance;
     for (size_t index = 0; index < entries_.size(); ++index) {
       if (const std::optional<Disposition> disposition = disposition_of(index)) {
@@ -70,6 +74,8 @@ class ProvenanceTracker::Resolution {
     bool has_anchor = false;
     bool has_attention = false;
     bool has_reduction = false;
+    bool has_norm = false;
+    const ir::Norm* became = nullptr;  ///< If a pass has found a norm in it and its neighbours.
     /// The node under whose origin the steps do this one's work: itself, another, or none.
     Facts* home = nullptr;
     std::vector<size_t> lodgers;  ///< The nodes whose home this is.
@@ -89,6 +95,7 @@ class ProvenanceTracker::Resolution {
       facts->has_anchor |= is_anchor(value);
       facts->has_attention |= value.as<ir::Attention>() != nullptr;
       facts->has_reduction |= is_reduction(value);
+      facts->has_norm |= value.as<ir::Norm>() != nullptr;
     }
   }
 
@@ -148,6 +155,11 @@ class ProvenanceTracker::Resolution {
                             .op_type = entries_[*lead].node->op_type};
     if (std::holds_alternative<ir::Attention>(step.anchor) && !facts_[*lead].has_attention) {
       result.op_type = "Attention";
+    }
+    for (const size_t member : members) {
+      const ir::Norm* norm = facts_[member].became;
+      if (norm == nullptr || step.region.reduced == 0) continue;
+      result.op_type = norm->center ? "LayerNormalization" : "RMSNormalization";
     }
     std::ranges::sort(members);
     for (const size_t member : members) result.nodes.push_back(entries_[member].node);
