@@ -57,3 +57,7 @@ file(CREATE_LINK ../../../libonnxruntime.so.1 ${compat}/${package}/capi/libonnxr
 subito_install(subito_ort ${subito_compat_dir})
 install(FILES ${package}/__init__.py DESTINATION ${subito_compat_dir}/${package})
 install(FILES ${compat}/${package}/capi/libonnxruntime.so DESTINATION ${subito_compat_dir}/${package}/capi)
+
+if(NOT SKBUILD)
+  include(${PROJECT_SOURCE_DIR}/cmake/onnxruntime_package.cmake)
+endif()

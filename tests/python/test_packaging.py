@@ -12,6 +12,7 @@ import pytest
 
 import subito
 from programs import BUILD, EXAMPLE, ROOT, run
+from test_c_api import RELEASES, installed
 
 EXAMPLES = ROOT / "examples"
 BUILD_TIME = 1800
@@ -55,7 +56,40 @@ def test_pkg_config(prefix, tmp_path):
         run("pkg-config", "--cflags", "--libs", "subito", PKG_CONFIG_PATH=folder).stdout
     )
     run("c++", "-std=c++20", EXAMPLES / "cpp" / "main.cpp", *flags, cwd=tmp_path)
-    assert_example_ran(run(tmp_path / "a.out", EXAMPLE, LD_LIBRARY_PATH=folder.parent))
+    assert_example_ran(run(tmp_path / "a.out", EXAMPLE, LD_LIBRARY_PATH=None))
+
+
+@pytest.mark.parametrize("finder", ["cmake", "pkg-config"])
+def test_a_project_for_onnx_runtime_builds_against_subito(prefix, finder, tmp_path):
+    headers = installed(RELEASES[-1]) / "include"
+    (tmp_path / "app.c").write_text(
+        "#include <onnxruntime_c_api.h>\n#include <stdio.h>\n"
+        "int main(void) { puts(OrtGetApiBase()->GetApi(ORT_API_VERSION)->GetBuildInfoString()); }"
+    )
+    if finder == "cmake":
+        (tmp_path / "CMakeLists.txt").write_text(
+            "cmake_minimum_required(VERSION 3.22)\nproject(app C)\nadd_executable(app app.c)\n"
+            "find_package(onnxruntime 1.20 REQUIRED)\n"
+            "target_link_libraries(app onnxruntime::onnxruntime)\n"
+        )
+        configure = "cmake", ".", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}"
+        assert "onnxruntime_INCLUDE_DIR" in run(*configure, status=1, cwd=tmp_path).stderr
+        run(*configure, f"-DCMAKE_INCLUDE_PATH={headers}", cwd=tmp_path)
+        run("cmake", "--build", tmp_path)
+    else:
+        folder = next(prefix.rglob("libonnxruntime.pc")).parent
+        where = f"--define-variable=includedir={headers}/onnxruntime/core/session"
+        flags = run(
+            "pkg-config", where, "--cflags", "--libs", "libonnxruntime", PKG_CONFIG_PATH=folder
+        )
+        run("cc", "app.c", "-o", "app", *shlex.split(flags.stdout), cwd=tmp_path)
+    assert run(tmp_path / "app", LD_LIBRARY_PATH=None).stdout.startswith("Subito ")
+
+
+def test_cpp17_gets_one_message():
+    check = "c++", "-std=c++17", "-fsyntax-only", "-xc++", ROOT / "include/subito/subito.h"
+    errors = re.findall(r": error: (.*)", run(*check, status=1).stderr)
+    assert len(errors) == 1 and "needs C++20" in errors[0]
 
 
 def test_the_installed_command(prefix):
