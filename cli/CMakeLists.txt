@@ -11,6 +11,9 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS profile.html)
 target_include_directories(subito_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 file(RELATIVE_PATH bin_to_compat /${CMAKE_INSTALL_BINDIR} /${subito_compat_dir})
-target_compile_definitions(subito_cli PRIVATE
-  SUBITO_VERSION="${PROJECT_VERSION}" SUBITO_INSTALLED_COMPAT="${bin_to_compat}")
+target_compile_definitions(subito_cli PRIVATE SUBITO_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE exec.cpp PROPERTY COMPILE_DEFINITIONS SUBITO_INSTALLED_COMPAT="${bin_to_compat}")
+if(WIN32)
+  target_sources(subito_cli PRIVATE $<IF:$<BOOL:${MSVC}>,subito.manifest,subito.rc>)
+endif()
 subito_install(subito_cli ${CMAKE_INSTALL_BINDIR})

@@ -1,9 +1,9 @@
-#include <unistd.h>
+#include <system_error>
 
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
-
+#include "base/os/environment.h"
+#include "base/os/paths.h"
+#include "base/os/process.h"
+#include "base/os/system.h"
 #include "commands.h"
 #include "report.h"
 
@@ -12,21 +12,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Our libonnxruntime under a name that no program's RPATH holds. It is preloaded by name, since
-/// LD_PRELOAD has no way to quote a space in a path.
-constexpr const char* kPreload = "libsubito_ort.so";
+/// On Linux, our libonnxruntime under a name that no program's RPATH holds. It is preloaded by
+/// name, since LD_PRELOAD has no way to quote a space in a path.
+constexpr const char* kLibrary = kIsWindows ? "onnxruntime.dll" : "libsubito_ort.so";
 
 fs::path compat_folder() {
-  const fs::path bin = fs::read_symlink("/proc/self/exe").parent_path();
+  const fs::path bin = program_path().parent_path();
   for (const char* relative : {"../compat", SUBITO_INSTALLED_COMPAT}) {
-    if (fs::exists(bin / relative / kPreload)) return fs::canonical(bin / relative);
+    if (fs::exists(bin / relative / kLibrary)) return fs::canonical(bin / relative);
   }
-  reject("{} is missing from this installation (searched from {})", kPreload, bin.string());
+  reject("{} is missing from this installation (searched from {})", kLibrary, bin.string());
 }
 
-void prepend(const char* variable, std::string entry) {
-  if (const char* old = std::getenv(variable); old && *old) entry += fmt::format(":{}", old);
-  setenv(variable, entry.c_str(), 1);
+/// Windows looks beside a program before anywhere else, and has no way to preload a library.
+void warn_of_own_copy(const std::string& program) {
+  const fs::path copy = path_from_utf8(program).replace_filename(kLibrary);
+  if (std::error_code ignored; fs::exists(copy, ignored)) {
+    fmt::print(stderr,
+               "subito: the program will load {}, which lies beside it. To run it on Subito, "
+               "replace that file\n",
+               copy.string());
+  }
 }
 
 }  // namespace
@@ -37,22 +43,26 @@ int exec(std::vector<std::string> command) {
     return kUsageStatus;
   }
   const fs::path compat = compat_folder();
-  if (compat.string().find_first_of(":;") != std::string::npos) {
+  if (compat.string().find_first_of(kIsWindows ? ";" : ":;") != std::string::npos) {
     reject("the dynamic loader cannot search \"{}\", as it holds : or ;", compat.string());
   }
-  prepend("LD_LIBRARY_PATH", compat);
-  prepend("LD_PRELOAD", kPreload);
-  prepend("PYTHONPATH", compat / "python");
-  setenv("ORT_DYLIB_PATH", (compat / kPreload).c_str(), 1);  // Rust's binding opens this file.
+  search_first_for_libraries(compat);
+  if (kIsWindows) {
+    warn_of_own_copy(command.front());
+  } else {
+    prepend_to_path_list("LD_PRELOAD", kLibrary);
+  }
+  prepend_to_path_list("PYTHONPATH", (compat / "python").string());
+  // Rust's binding opens this file.
+  set_environment_variable("ORT_DYLIB_PATH", (compat / kLibrary).string());
 
-  std::vector<char*> argv;
-  argv.reserve(command.size() + 1);
-  for (std::string& argument : command) argv.push_back(argument.data());
-  argv.push_back(nullptr);
-  execvp(argv.front(), argv.data());
-  const int cause = errno;
-  fmt::print(stderr, "subito: cannot run \"{}\": {}\n", command.front(), std::strerror(cause));
-  return cause == ENOENT ? 127 : 126;  // As a shell does.
+  const std::string program = command.front();
+  try {
+    become(std::move(command));
+  } catch (const std::system_error& error) {
+    fmt::print(stderr, "subito: cannot run \"{}\": {}\n", program, error.code().message());
+    return error.code() == std::errc::no_such_file_or_directory ? 127 : 126;  // As a shell does.
+  }
 }
 
 }  // namespace subito::cli

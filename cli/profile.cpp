@@ -1,9 +1,8 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <fstream>
 #include <map>
 
+#include "base/os/process.h"
 #include "commands.h"
 #include "inputs.h"
 #include "report.h"
@@ -98,7 +97,7 @@ void write_page(const std::filesystem::path& path, std::string_view data) {
 
 int profile(const std::filesystem::path& model, const ModelArguments& arguments, int runs,
             const std::filesystem::path& trace_file, const std::filesystem::path& page_file) {
-  report::Trace trace{.loading_thread = gettid()};
+  report::Trace trace{.loading_thread = thread_id()};
   const Session session = load(model, arguments.options);
   trace.loading = Profile::Clock::now() - trace.origin;
   const Request request = only_request(session, arguments);
@@ -122,7 +121,7 @@ int profile(const std::filesystem::path& model, const ModelArguments& arguments,
     say("saved {}", page_file.string());
   }
   if (!trace_file.empty()) {
-    trace.runs.push_back({gettid(), std::move(profile.events)});
+    trace.runs.push_back({thread_id(), std::move(profile.events)});
     report::write_trace(trace, trace_file);
     say("saved {}", trace_file.string());
   }

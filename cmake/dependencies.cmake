@@ -1,20 +1,45 @@
 # Each dependency is the system's if it has one, else a pinned release that is linked in statically.
+# FETCHCONTENT_SOURCE_DIR_<PACKAGE> names sources to build in place of both.
 include(FetchContent)
+find_package(PkgConfig QUIET)
 
 # subito_require(<package> <oldest version> <GitHub repository> <tag> [<option to turn off>...])
+# A package that has a subito_<package>_module is found by that name with pkg-config.
 function(subito_require package oldest repository tag)
-  find_package(${package} ${oldest} CONFIG QUIET)
-  if(${package}_FOUND)
-    return()
+  string(TOUPPER FETCHCONTENT_SOURCE_DIR_${package} given)
+  if(NOT ${given})
+    if(NOT subito_${package}_module)
+      find_package(${package} ${oldest} CONFIG QUIET)
+      set(found ${${package}_FOUND})
+    elseif(PKG_CONFIG_FOUND)
+      pkg_check_modules(subito_${package} QUIET IMPORTED_TARGET GLOBAL ${subito_${package}_module}>=${oldest})
+      set(found ${subito_${package}_FOUND})
+      if(found)
+        add_library(${package}::${package} ALIAS PkgConfig::subito_${package})
+      endif()
+    endif()
+    if(found)
+      return()
+    endif()
+    message(STATUS "${package} ${oldest} or later is not installed; downloading ${tag}")
   endif()
-  message(STATUS "${package} ${oldest} or later is not installed; downloading ${tag}")
+  set(CMAKE_POLICY_DEFAULT_CMP0063 NEW)
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
   set(CMAKE_POLICY_DEFAULT_CMP0126 NEW)
   foreach(option IN LISTS ARGN ITEMS BUILD_SHARED_LIBS BUILD_TESTING)
     set(${option} OFF)
   endforeach()
+  string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
   subito_download(${package} ${repository} ${tag})
   add_subdirectory(${source} ${PROJECT_BINARY_DIR}/_deps/${package} EXCLUDE_FROM_ALL)
+  if(TARGET ${package})
+    # Their headers' warnings are not ours to mend.
+    set_property(TARGET ${package} APPEND PROPERTY INTERFACE_SYSTEM_INCLUDE_DIRECTORIES
+      $<TARGET_PROPERTY:${package},INTERFACE_INCLUDE_DIRECTORIES>)
+    if(NOT TARGET ${package}::${package})
+      add_library(${package}::${package} ALIAS ${package})
+    endif()
+  endif()
 endfunction()
 
 # Sets `source` to the folder of a release, and adds none of it to the build.
@@ -26,15 +51,19 @@ function(subito_download package repository tag)
   set(source ${${name}_SOURCE_DIR} PARENT_SCOPE)
 endfunction()
 
+# RE2 sets this too, which would otherwise change our flags at the second configuration.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 subito_require(fmt 9 fmtlib/fmt 9.1.0)
 subito_require(CLI11 2.1 CLIUtils/CLI11 v2.4.2)
 subito_require(nlohmann_json 3.10 nlohmann/json v3.11.3)
 subito_require(hwy 1.0.3 google/highway 1.0.7
-  HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_INSTALL HWY_ENABLE_TESTS)
-if(NOT TARGET hwy::hwy)
-  add_library(hwy::hwy ALIAS hwy)
-endif()
+  HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_TESTS)
+# Later releases of RE2 need Abseil. Its pkg-config file has no true version.
+set(subito_re2_module re2)
+subito_require(re2 0 google/re2 2023-03-01 RE2_BUILD_TESTING)
+set(subito_utf8proc_module libutf8proc)
+subito_require(utf8proc 2.4 JuliaStrings/utf8proc v2.9.0 UTF8PROC_INSTALL)
 
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 if(NOT PROTOZERO_INCLUDE_DIR)

@@ -9,6 +9,10 @@ PAGE = Path(__file__).with_name("architecture.md")
 ROOT = PAGE.resolve().parents[1]
 #: A low layer takes only the plain types of the public API.
 TOP_HEADERS = {"subito/check.h", "subito/device.h", "subito/session.h", "subito/subito.h"}
+#: These need nothing else of `base`, and any layer may include them.
+STANDALONE = {
+    f"base/{it}.h" for it in ("os/environment", "os/paths", "os/process", "os/system", "utf8")
+}
 PUBLIC = "include/subito"
 
 
@@ -33,7 +37,7 @@ def violations(layers: dict[str, set[str]]) -> Iterator[str]:
             yield f"{file}: its folder is not in the table of layers"
             continue
         for name in re.findall(r'^#include "(.*/.*)"', file.read_text(), re.M):
-            if name.startswith("subito/") and name not in TOP_HEADERS:
+            if name in STANDALONE or (name.startswith("subito/") and name not in TOP_HEADERS):
                 continue
             layer = PUBLIC if name in TOP_HEADERS else layer_of(Path(name).parent, layers)
             if layer not in layers[own]:

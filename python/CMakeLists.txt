@@ -1,12 +1,17 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(SUBITO_TARGET_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+  include(${PROJECT_SOURCE_DIR}/cmake/target_python.cmake)
+else()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind CONFIG REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 
 set(package ${PROJECT_BINARY_DIR}/python/subito)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(subito_core NB_SUPPRESS_WARNINGS NB_DOMAIN subito ${sources})
+nanobind_add_module(subito_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN subito ${sources})
 target_link_libraries(subito_core PRIVATE subito_ort_common subito_report)
 target_compile_options(subito_core PRIVATE ${subito_warnings})
 target_compile_definitions(subito_core PRIVATE SUBITO_VERSION="${PROJECT_VERSION}")

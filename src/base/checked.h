@@ -11,15 +11,31 @@ namespace subito {
   fail(ErrorCode::InvalidArgument, "a size does not fit in 64 bits");
 }
 
+/// Sets `sum` to the result modulo 2^64.
+constexpr bool add_overflows(int64_t a, int64_t b, int64_t& sum) {
+  sum = static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+  return ((a ^ sum) & (b ^ sum)) < 0;
+}
+
+/// Likewise.
+constexpr bool mul_overflows(int64_t a, int64_t b, int64_t& product) {
+#ifdef __GNUC__
+  return __builtin_mul_overflow(a, b, &product);  // Spares a division on each request's path.
+#else
+  product = static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+  return a == -1 ? b == INT64_MIN : a != 0 && product / a != b;
+#endif
+}
+
 inline int64_t checked_add(int64_t a, int64_t b) {
   int64_t sum = 0;
-  if (__builtin_add_overflow(a, b, &sum)) fail_overflow();
+  if (add_overflows(a, b, sum)) fail_overflow();
   return sum;
 }
 
 inline int64_t checked_mul(int64_t a, int64_t b) {
   int64_t product = 0;
-  if (__builtin_mul_overflow(a, b, &product)) fail_overflow();
+  if (mul_overflows(a, b, product)) fail_overflow();
   return product;
 }
 

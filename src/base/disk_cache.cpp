@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/os/environment.h"
+#include "base/os/paths.h"
 #include "base/os/private_files.h"
 
 namespace subito {
@@ -35,11 +36,10 @@ bool is_entry_name(std::string name) {
 }
 
 fs::path default_root() {
-  if (const std::string own = environment_variable("SUBITO_CACHE_DIR"); !own.empty()) return own;
-  const fs::path caches = environment_variable("XDG_CACHE_HOME");
-  if (!caches.empty()) return caches / "subito";
-  const fs::path home = environment_variable("HOME");
-  return home.empty() ? home : home / ".cache" / "subito";
+  const std::string own = environment_variable("SUBITO_CACHE_DIR");
+  if (!own.empty()) return path_from_utf8(own);
+  const fs::path caches = user_cache_folder();
+  return caches.empty() ? caches : caches / "subito";
 }
 
 }  // namespace
@@ -86,7 +86,7 @@ void DiskCache::trim() const {
   std::vector<Entry> entries;
   std::error_code error;
   for (fs::directory_iterator it(folder_, error), end; it != end; it.increment(error)) {
-    if (!is_entry_name(it->path().filename().string()) || it->is_symlink(error)) continue;
+    if (!is_entry_name(to_utf8(it->path().filename())) || it->is_symlink(error)) continue;
     const uintmax_t bytes = it->file_size(error);
     if (!error) entries.push_back({it->last_write_time(error), bytes, it->path()});
   }

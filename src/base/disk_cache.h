@@ -18,7 +18,7 @@ class DiskCache {
  public:
   static constexpr uintmax_t kDefaultLimit = uintmax_t{512} << 20;
 
-  /// An empty `root` is $SUBITO_CACHE_DIR, else $XDG_CACHE_HOME/subito, else ~/.cache/subito.
+  /// An empty `root` is $SUBITO_CACHE_DIR, else `subito` in the user's folder of caches.
   explicit DiskCache(const std::filesystem::path& root, uintmax_t byte_limit = kDefaultLimit);
 
   /// Empty if there is none, and nothing is kept.

@@ -1,6 +1,10 @@
 // Floats narrower than float32. Compiled by the host compiler and by NVRTC, so it includes nothing.
 #pragma once
 
+#ifndef __CUDACC_RTC__
+#include <bit>
+#endif
+
 namespace subito {
 
 struct FloatFormat {
@@ -21,7 +25,7 @@ inline unsigned float_to_bits(float value) {
 #ifdef __CUDACC_RTC__
   return __float_as_uint(value);
 #else
-  return __builtin_bit_cast(unsigned, value);
+  return std::bit_cast<unsigned>(value);
 #endif
 }
 
@@ -29,7 +33,7 @@ inline float float_from_bits(unsigned bits) {
 #ifdef __CUDACC_RTC__
   return __uint_as_float(bits);
 #else
-  return __builtin_bit_cast(float, bits);
+  return std::bit_cast<float>(bits);
 #endif
 }
 

@@ -1,7 +1,5 @@
 #include "base/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -14,6 +12,7 @@
 #include <vector>
 
 #include "base/os/cpu_info.h"
+#include "base/os/threads.h"
 
 namespace subito {
 namespace {
@@ -24,21 +23,6 @@ constexpr std::chrono::microseconds kSpinTime{1000};
 /// Most waits are shorter than this, and a system call would make them longer.
 constexpr std::chrono::microseconds kYieldAfter{20};
 
-/// How many forks lie between the first caller and this process.
-int fork_depth() {
-  static std::atomic<int> depth{0};
-  [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth.load(std::memory_order_relaxed);
-}
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
 /// Whether `done` came true within `kSpinTime`. It soon starts to yield now and then, in case the
 /// thread that it waits for wants this core.
 template <class Done>
@@ -48,7 +32,7 @@ bool spin_until(const Done& done) {
   for (;;) {
     for (int i = 0; i < 128; ++i) {
       if (done()) return true;
-      relax();
+      relax_core();
     }
     const auto waited = std::chrono::steady_clock::now() - start;
     if (waited >= kSpinTime) return false;
@@ -71,8 +55,8 @@ class ThreadPool::Crew {
     for (std::thread& helper : helpers_) helper.join();
   }
 
-  /// False in a forked child, where the threads are gone and the locks may be held for ever.
-  bool is_alive() const { return fork_depth_ == fork_depth(); }
+  /// False where, as in a forked child, the threads are gone and the locks may be held for ever.
+  bool is_alive() const { return generation_ == thread_generation(); }
 
   bool try_run(const Job& job) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
@@ -178,7 +162,7 @@ class ThreadPool::Crew {
   }
 
   const int threads_;
-  const int fork_depth_ = fork_depth();
+  const int generation_ = thread_generation();
   std::vector<Seat> seats_;
   Signal announced_;
   Signal finished_;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/os/system.h"
 #include "cuda/backend.h"
 #include "cuda/driver/library_search.h"
 #include "cuda/jit/nvrtc.h"
@@ -23,7 +24,8 @@ Finding inspect_gpu(int index) {
   try {
     const Gpu& gpu = Gpu::get(index);
     finding.version = fmt::format("{}.{}", gpu.info().arch / 10, gpu.info().arch % 10);
-    finding.details = fmt::format("{}, {} MiB", gpu.info().name, gpu.total_bytes() >> 20);
+    finding.details = fmt::format("{}, {} MiB{}", gpu.info().name, gpu.total_bytes() >> 20,
+                                  gpu.info().shares_host_memory ? " shared with the host" : "");
   } catch (const Error& error) {
     finding.state = State::Blocking;
     finding.problem = error.what();
@@ -57,7 +59,9 @@ Finding optional_library(const char* name, const std::optional<SharedLibrary>& l
                          bool is_built_in, std::string_view package) {
   Finding finding{.name = name, .state = State::Optional};
   if (library) finding.path = library->real_path();
-  if (!is_built_in) {
+  if (!is_built_in && kIsWindows) {
+    finding.problem = "this build for Windows cannot use it, so tuning cannot choose its kernels";
+  } else if (!is_built_in) {
     finding.problem = "Subito was built without its headers, so tuning cannot choose its kernels";
     finding.remedy = "./dev build";
   } else if (!library) {
@@ -71,13 +75,13 @@ Finding optional_library(const char* name, const std::optional<SharedLibrary>& l
 }
 
 Finding inspect_cudnn(const Machine& machine) {
-  const auto library = find_nvidia_library("libcudnn.so.9");
+  const auto library = find_nvidia_library(library_file("cudnn", 9));
   Finding finding =
       optional_library("cuDNN", library, kHasCudnn,
                        machine.driver_version >= 13000 ? "nvidia-cudnn-cu13" : "nvidia-cudnn-cu12");
   if (library) {
     finding.version = dotted(ask_version<size_t>(*library, "cudnnGetVersion"), 10000);
-  } else if (const auto old = find_nvidia_library("libcudnn.so.8")) {
+  } else if (const auto old = find_nvidia_library(library_file("cudnn", 8))) {
     finding.version = dotted(ask_version<size_t>(*old, "cudnnGetVersion"), 1000);
     finding.path = old->real_path();
     finding.problem = "it is older than 9, so tuning cannot choose its kernels";
@@ -101,7 +105,7 @@ Finding inspect_tensorrt() {
                       "Subito has no TensorRT provider, whether TensorRT is installed or not. A "
                       "program that asks for it and then for CUDA runs on CUDA"};
   for (const int major : {11, 10, 8}) {
-    const auto library = find_nvidia_library(fmt::format("libnvinfer.so.{}", major));
+    const auto library = find_nvidia_library(library_file("nvinfer", major));
     if (!library) continue;
     finding.path = library->real_path();
     finding.version =

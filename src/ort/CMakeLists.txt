@@ -5,15 +5,27 @@ target_include_directories(subito_ort_common PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(subito_ort_common PUBLIC subito subito_report fmt::fmt)
 target_compile_options(subito_ort_common PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
 
-# libonnxruntime.so.1, in a folder of its own so that only programs that ask for it get it.
+# libonnxruntime.so.1 or onnxruntime.dll, in a folder of its own so that only programs that ask for
+# it get it. It holds the whole runtime, so it can be copied alone.
 set(compat ${PROJECT_BINARY_DIR}/compat)
 file(GLOB sources CONFIGURE_DEPENDS c_api/*.cpp)
+get_property(subito_modules GLOBAL PROPERTY subito_modules)
 add_library(subito_ort SHARED ${sources})
-target_link_libraries(subito_ort PRIVATE subito_ort_common)
+target_link_libraries(subito_ort PRIVATE subito_ort_common ${subito_modules})
 target_compile_options(subito_ort PRIVATE ${subito_warnings} $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(subito_ort PRIVATE SUBITO_VERSION="${PROJECT_VERSION}")
-set_target_properties(subito_ort PROPERTIES
-  OUTPUT_NAME onnxruntime SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${compat})
+set_target_properties(subito_ort PROPERTIES OUTPUT_NAME onnxruntime LIBRARY_OUTPUT_DIRECTORY ${compat}
+  RUNTIME_OUTPUT_DIRECTORY ${compat} ARCHIVE_OUTPUT_DIRECTORY ${compat})
+subito_install(subito_ort ${subito_compat_dir})
+configure_file(onnxruntime.py ${compat}/python/onnxruntime.py COPYONLY)
+install(FILES onnxruntime.py DESTINATION ${subito_compat_dir}/python)
+
+if(WIN32)
+  target_sources(subito_ort PRIVATE onnxruntime.def)
+  set_target_properties(subito_ort PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+  return()
+endif()
+set_target_properties(subito_ort PROPERTIES SUFFIX .so.1)
 
 # A client imports each function at the version of the release that it was linked with. The loader
 # is satisfied if that version exists and the function has none. The first node hides C++ symbols.
@@ -25,7 +37,7 @@ foreach(minor RANGE 60)
 endforeach()
 file(CONFIGURE OUTPUT versions.map CONTENT "${versions}")
 target_link_options(subito_ort PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map LINKER:--exclude-libs,ALL)
+  LINKER:--as-needed LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map LINKER:--exclude-libs,ALL)
 
 # Its other names: the one that `subito exec` preloads, the linker's, and those of the releases that
 # put their whole version in the name. A wheel holds no links, so it goes without the last.
@@ -42,7 +54,3 @@ foreach(alias IN LISTS aliases)
   file(CREATE_LINK libonnxruntime.so.1 ${compat}/${alias} SYMBOLIC)
   install(FILES ${compat}/${alias} DESTINATION ${subito_compat_dir})
 endforeach()
-configure_file(onnxruntime.py ${compat}/python/onnxruntime.py COPYONLY)
-
-subito_install(subito_ort ${subito_compat_dir})
-install(FILES onnxruntime.py DESTINATION ${subito_compat_dir}/python)

@@ -1,7 +1,6 @@
 #include "report/json.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -9,6 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
+#include "base/os/paths.h"
+#include "base/os/process.h"
 #include "report/names.h"
 #include "subito/error.h"
 
@@ -69,7 +70,7 @@ Json describe(const Explanation::Transfer& it) {
 Json describe(const Finding& it) {
   Fields fields;
   fields("name", it.name)("state", name_of(it.state))("version", it.version);
-  fields("details", it.details)("path", it.path.string())("searched", it.searched);
+  fields("details", it.details)("path", to_utf8(it.path))("searched", it.searched);
   return fields("problem", it.problem)("remedy", it.remedy).done();
 }
 
@@ -152,7 +153,7 @@ class TraceWriter {
 
   Profile::Clock::time_point origin_;
   std::ostream& file_;
-  int process_ = getpid();
+  int process_ = process_id();
   const char* separator_ = "\n";
 };
 
@@ -201,7 +202,7 @@ void write_trace(const Trace& trace, const std::filesystem::path& path) {
   const TraceWriter writer(trace, file);
   if (!file.flush()) {
     throw Error(ErrorCode::NoSuchFile,
-                fmt::format("cannot write the profile \"{}\"", path.string()));
+                fmt::format("cannot write the profile \"{}\"", to_utf8(path)));
   }
 }
 

@@ -117,9 +117,7 @@ REFUSED = {
     "a sparse tensor": (lambda: sparse(1, 2**29), "made dense"),
     "many sparse tensors": (lambda: sparse(1000, 2**22), "made dense"),
     "the formula of a size": (lambda: joined_inputs(4001), "more than 4000 parts"),
-    "regex groups": (lambda: regex("(" * 100_000), "more than 256 groups"),
-    "regex length": (lambda: regex("a" * 100_000), "more than 8192 states"),
-    "regex repeats": (lambda: regex("(a?){30000}"), "more than 8192 states"),
+    "regex size": (lambda: regex(r"\pL{1000}" * 10), "more than RE2's 8 MiB"),
 }
 
 
@@ -170,7 +168,8 @@ DEFERRED = {
     "many constants": lambda: many_constants(1000),
     "the deepest loops": lambda: nested_loops(63),
     "the deepest calls": lambda: functions(63, "y = NEXT(x)"),
-    "the deepest regex": lambda: regex("(" * 255 + "(a?){1200}" + ")" * 255),
+    "the deepest regex": lambda: regex("(" * 100_000 + "(a?){1000}" + ")" * 100_000),
+    "a long regex": lambda: regex("a?" * 5000),
 }
 
 

@@ -173,9 +173,9 @@ def test_string_split(backend, delimiter, maxsplit):
 
 
 def test_string_normalizer_knows_more_than_ascii(backend):
-    x = strings(["École", "ПРИВЕТ", "Über"])
+    x = strings(["École", "ПРИВЕТ", "Über", "grüßen 𐐨"])
     attributes = {"case_change_action": "UPPER", "stopwords": ["привет"]}
-    assert run_node(backend, "StringNormalizer", x, **attributes) == [["ÉCOLE", "ÜBER"]]
+    assert run_node(backend, "StringNormalizer", x, **attributes) == [["ÉCOLE", "ÜBER", "GRÜßEN 𐐀"]]
 
 
 @pytest.mark.parametrize("pattern", [r"(a|b)*", r"(?i)\w+\.org", r".{3}", r"(a*)*c", r"\\p"])
@@ -185,9 +185,15 @@ def test_regex_full_match(backend, pattern):
     assert run_node(backend, "RegexFullMatch", strings(texts), pattern=pattern) == [expected]
 
 
-@pytest.mark.parametrize("pattern", [r"\p{Greek}+", "(unclosed"])
+@pytest.mark.parametrize("pattern", [r"\p{Greek}+", r"(?i)ΛΌΓΟΣ", r"\A\PN{5}\z"])
+def test_regex_full_match_takes_all_of_re2(backend, pattern):
+    found = run_node(backend, "RegexFullMatch", strings(["λόγος", "word"]), pattern=pattern)
+    assert found == [[True, False]]
+
+
+@pytest.mark.parametrize("pattern", [r"(a)\1", "(unclosed"])
 def test_a_pattern_that_cannot_be_matched_is_an_error(backend, pattern):
-    with pytest.raises(errors.Error, match="not supported"):
+    with pytest.raises(errors.Error, match="malformed"):
         run_node(backend, "RegexFullMatch", strings(["a"]), pattern=pattern)
 
 

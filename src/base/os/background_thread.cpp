@@ -1,11 +1,11 @@
 #include "base/os/background_thread.h"
 
-#include <unistd.h>
-
 #include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <set>
+
+#include "base/os/threads.h"
 
 namespace subito {
 namespace {
@@ -31,7 +31,7 @@ class RunningThreads {
   }
 
   void stop_all() {
-    if (getpid() != process_) return;  // A forked child has none of the threads.
+    if (thread_generation() != generation_) return;
     const std::scoped_lock lock(mutex_);
     for (std::jthread* thread : threads_) thread->request_stop();
     for (std::jthread* thread : threads_) thread->join();
@@ -41,7 +41,7 @@ class RunningThreads {
  private:
   std::mutex mutex_;
   std::set<std::jthread*> threads_;
-  pid_t process_ = getpid();
+  int generation_ = thread_generation();
 };
 
 }  // namespace
@@ -54,9 +54,7 @@ BackgroundThread::BackgroundThread(std::function<void(const std::stop_token&)> w
 BackgroundThread::~BackgroundThread() { RunningThreads::get().remove(thread_); }
 
 void BackgroundThread::stop_all_with_this_thread_if_main() {
-  if (gettid() != getpid()) return;
-  thread_local const std::shared_ptr<RunningThreads> guard(
-      &RunningThreads::get(), [](RunningThreads* threads) { threads->stop_all(); });
+  at_end_of_main_thread([] { RunningThreads::get().stop_all(); });
 }
 
 }  // namespace subito

@@ -1,10 +1,10 @@
 #include "base/os/mutex.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <thread>
+
+#include "base/os/threads.h"
 
 namespace subito {
 namespace {
@@ -28,8 +28,7 @@ void after_fork() { holders = held_here; }
 }  // namespace
 
 void Mutex::lock() {
-  [[maybe_unused]] static const int kRegistered =
-      pthread_atfork(before_fork, after_fork, after_fork);
+  [[maybe_unused]] static const bool kRegistered = (around_fork(before_fork, after_fork), true);
   for (int count = holders; count == kForking || !holders.compare_exchange_weak(count, count + 1);
        count = holders) {
     if (count == kForking) pause_briefly();

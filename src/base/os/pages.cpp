@@ -1,19 +1,17 @@
 #include "base/os/pages.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <array>
 #include <mutex>
 #include <new>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
+#include "base/os/virtual_memory.h"
 
 namespace subito {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
 constexpr std::align_val_t kCacheLine{64};
 
 [[noreturn]] void fail_to_allocate(size_t bytes) {
@@ -29,15 +27,9 @@ std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
     if (block == nullptr) fail_to_allocate(size);
     return {block, [](std::byte* memory) { operator delete(memory, kCacheLine); }};
   }
-  const size_t mapped = size + kHugePage;
-  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) fail_to_allocate(size);
-  void* block = base;
-  size_t room = mapped;
-  std::align(kHugePage, size, block, room);
-  // The ragged end keeps small pages, so no more memory is resident than was asked for.
-  madvise(block, size / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(block), [base, mapped](std::byte*) { munmap(base, mapped); }};
+  std::shared_ptr<std::byte> block = map_pages(size);
+  if (block == nullptr) fail_to_allocate(size);
+  return block;
 }
 
 struct PageCache::Block {
@@ -56,7 +48,7 @@ class PageCache::FreeList {
     const auto fits = [&](const Block& block) {
       return block.bytes >= bytes && block.bytes <= 2 * bytes;
     };
-    auto* found = std::ranges::find_if(blocks_, fits);
+    const auto found = std::ranges::find_if(blocks_, fits);
     if (found == blocks_.end()) return {};
     std::rotate(found, found + 1, blocks_.end());
     return std::exchange(blocks_.back(), {});
@@ -71,7 +63,7 @@ class PageCache::FreeList {
 
  private:
   std::mutex mutex_;
-  std::array<Block, 4> blocks_;  ///< The one freed last comes first.
+  std::vector<Block> blocks_ = std::vector<Block>(4);  ///< The one freed last comes first.
 };
 
 PageCache::PageCache() : free_list_(std::make_shared<FreeList>()) {}

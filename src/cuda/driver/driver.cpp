@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/os/environment.h"
+#include "base/os/paths.h"
 #include "base/os/shared_library.h"
+#include "base/os/system.h"
 #include "base/text.h"
 #include "cuda/driver/library_search.h"
 
@@ -14,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kOldestDriver = 12000;
+constexpr const char* kDriverFile = kIsWindows ? "nvcuda.dll" : "libcuda.so.1";
 constexpr const char* kContainerRemedy = "docker run --gpus all ...";
 
 std::string describe(const Driver& api, CUresult result) {
@@ -25,33 +28,37 @@ std::string describe(const Driver& api, CUresult result) {
                      text != nullptr ? text : "no description");
 }
 
-bool in_container() {
-  std::error_code ignored;
-  return fs::exists("/.dockerenv", ignored) || fs::exists("/run/.containerenv", ignored);
-}
-
 std::string driver_installation() {
+  if (kIsWindows) return "install the driver from nvidia.com/drivers, or with the NVIDIA app";
+  if (is_jetson()) return "sudo apt install nvidia-jetpack, of JetPack 6 or later";
   std::error_code ignored;
   return fs::exists("/usr/bin/ubuntu-drivers", ignored) ? "sudo ubuntu-drivers install"
                                                         : "sudo apt install nvidia-driver";
 }
 
+std::string gpu_activation() {
+  if (kIsWindows) return "enable the GPU in Device Manager, or install its driver again";
+  if (in_container()) return kContainerRemedy;
+  return is_jetson() ? "sudo usermod -aG video,render $USER" : "sudo modprobe nvidia nvidia-uvm";
+}
+
 /// Why `cuInit` failed, and the remedy.
 std::pair<std::string, std::string> explain_start(const Driver& api, CUresult result) {
   const std::string report = "the driver reports " + describe(api, result);
-  if (result == CUDA_ERROR_STUB_LIBRARY) {
+  if (!kIsWindows && result == CUDA_ERROR_STUB_LIBRARY) {
     return {"libcuda.so.1 is the toolkit's stub, which is only for linking",
             R"sh(export LD_LIBRARY_PATH=$(echo "$LD_LIBRARY_PATH" | sed 's|[^:]*stubs/*:*||g'))sh"};
   }
   if (result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH) {
-    return {report + ", as after an upgrade of the driver", "sudo reboot"};
+    return {report + ", as after an upgrade of the driver",
+            kIsWindows ? "restart Windows" : "sudo reboot"};
   }
   if (has_environment_variable("CUDA_VISIBLE_DEVICES")) {
     return {fmt::format("{}, and CUDA_VISIBLE_DEVICES is {}", report,
                         quote(environment_variable("CUDA_VISIBLE_DEVICES"))),
-            "unset CUDA_VISIBLE_DEVICES"};
+            kIsWindows ? "set CUDA_VISIBLE_DEVICES=" : "unset CUDA_VISIBLE_DEVICES"};
   }
-  return {report, in_container() ? kContainerRemedy : "sudo modprobe nvidia nvidia-uvm"};
+  return {report, gpu_activation()};
 }
 
 /// What `cuInit` would find, by the management library, which a forked child does not suffer from.
@@ -60,7 +67,9 @@ CUresult foresee_start() {
   if (has_environment_variable("CUDA_VISIBLE_DEVICES") && (visible.empty() || visible[0] == '-')) {
     return CUDA_ERROR_NO_DEVICE;
   }
-  const std::optional<SharedLibrary> nvml = SharedLibrary::open("libnvidia-ml.so.1");
+  if (is_jetson()) return CUDA_SUCCESS;  // Its GPU is built in, and may be unknown to that library.
+  const std::optional<SharedLibrary> nvml =
+      SharedLibrary::open(kIsWindows ? "nvml.dll" : "libnvidia-ml.so.1");
   int (*start)() = nullptr;
   int (*count_gpus)(unsigned*) = nullptr;
   int (*stop)() = nullptr;
@@ -79,10 +88,11 @@ CUresult foresee_start() {
 /// Fills in `api`, if the driver is usable.
 Finding open_driver(Driver& api, bool starts = true) {
   Finding finding{.name = "driver", .state = Finding::State::Blocking};
-  const std::optional<SharedLibrary> library = SharedLibrary::open("libcuda.so.1");
+  const std::optional<SharedLibrary> library = SharedLibrary::open(kDriverFile);
   if (!library) {
     finding.searched = {kLoaderPath};
-    finding.problem = "the NVIDIA driver (libcuda.so.1), version 525 or later, was not found";
+    finding.problem =
+        fmt::format("the NVIDIA driver ({}), version 525 or later, was not found", kDriverFile);
     finding.remedy = in_container() ? kContainerRemedy : driver_installation();
     return finding;
   }
@@ -102,7 +112,7 @@ Finding open_driver(Driver& api, bool starts = true) {
     std::tie(finding.problem, finding.remedy) = explain_start(api, result);
   } else if (api.version < kOldestDriver || !complete) {
     finding.problem = fmt::format("{} supports {}, and Subito needs CUDA 12.0, of driver 525",
-                                  finding.path.string(), finding.version);
+                                  to_utf8(finding.path), finding.version);
     finding.remedy = driver_installation();
   } else {
     finding.state = Finding::State::Usable;

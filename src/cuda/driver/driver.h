@@ -30,7 +30,7 @@ namespace subito::cuda {
   X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
 // clang-format on
 
-/// The driver's entry points, from libcuda.so.1.
+/// The driver's entry points, from libcuda.so.1 or nvcuda.dll.
 struct Driver {
 #define SUBITO_DECLARE(name) \
   decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)

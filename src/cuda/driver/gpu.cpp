@@ -25,12 +25,14 @@ GpuInfo query_info(CUdevice device) {
               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-          attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
+          attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+          attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0};
 }
 
 GpuInfo emulated_info(std::string_view wanted, const GpuInfo& real) {
   int arch = 0;
-  if (wanted.starts_with("sm_")) std::from_chars(wanted.begin() + 3, wanted.end(), arch);
+  if (wanted.starts_with("sm_"))
+    std::from_chars(wanted.data() + 3, wanted.data() + wanted.size(), arch);
   GpuInfo info = typical_gpu(arch);
   if (info.arch >= real.arch || info.shared_per_block > real.shared_per_block) {
     fail(ErrorCode::DeviceUnavailable, "SUBITO_CUDA_EMULATE asks for {}, which the {} cannot play",

@@ -12,13 +12,14 @@ GpuInfo typical_gpu(int arch) {
     case 75: return card("T4", 40, 64, 64);
     case 80: return card("A100", 108, 163, 164);
     case 86: return card("RTX 3080", 68, 99, 100);
+    case 87: return card("Jetson AGX Orin", 16, 163, 164);
     case 89: return card("RTX 4080", 76, 99, 100);
     case 90: return card("H100", 132, 227, 228);
     case 100: return card("B200", 148, 227, 228);
     case 120: return card("RTX 5080", 84, 99, 100);
     default:
       fail(ErrorCode::InvalidArgument,
-           "there is no description of sm_{}: choose 75, 80, 86, 89, 90, 100 or 120", arch);
+           "there is no description of sm_{}: choose 75, 80, 86, 87, 89, 90, 100 or 120", arch);
   }
 }
 

@@ -14,6 +14,7 @@ struct GpuInfo {
   int multiprocessors = 0;
   int shared_per_block = 0;  ///< In bytes.
   int shared_per_multiprocessor = 0;
+  bool shares_host_memory = false;  ///< As on a Jetson.
 
   bool has_tensor_cores() const { return arch >= 80; }
   bool has_wgmma() const { return arch == 90; }

@@ -13,8 +13,11 @@ namespace subito::cuda {
 
 inline constexpr const char* kLoaderPath = "the loader's path";
 
-/// Where NVRTC is looked for. The empty path stands for the loader's own search, which covers
-/// NVIDIA's wheels through our run path, and a copy that PyTorch has loaded.
+/// The file of a library with a major version: libcudnn.so.9, or cudnn64_9.dll.
+std::string library_file(std::string_view name, int major);
+
+/// Where NVRTC is looked for. The empty path stands for the loader's own search, which covers a
+/// copy that PyTorch has loaded, and on Linux NVIDIA's wheels, through our run path.
 std::vector<std::filesystem::path> search_folders();
 void search_first(std::vector<std::filesystem::path> folders);
 /// Where the other libraries are: the preferred folders, then the same, and beside NVRTC.

@@ -29,7 +29,9 @@ void Budget::take(size_t bytes, const std::function<CUresult()>& allocate) const
   fail(ErrorCode::OutOfMemory,
        "out of GPU memory: the session holds {:.1f} MiB and needs {:.1f} MiB more, {}",
        mebibytes(held), mebibytes(bytes),
-       allowed ? "which the GPU does not have free"
+       allowed ? (gpu().info().shares_host_memory
+                      ? "which the memory that it shares with the host does not have free"
+                      : "which the GPU does not have free")
                : fmt::format("past its limit of {:.1f} MiB (gpu_mem_limit)", mebibytes(limit_)));
 }
 

@@ -8,9 +8,9 @@
 #include <mutex>
 
 #include "base/disk_cache.h"
-
 #include "base/error.h"
 #include "base/os/shared_library.h"
+#include "base/os/system.h"
 #include "base/text.h"
 #include "cuda/driver/library_search.h"
 
@@ -63,7 +63,8 @@ std::unique_ptr<Nvrtc::Library> open_nvrtc(const fs::path& file) {
   api->nvrtcGetSupportedArchs(api->archs.data());
   // NVRTC opens this by its bare name, which the loader may not find.
   SharedLibrary::open(library->path().replace_filename(
-      fmt::format("libnvrtc-builtins.so.{}.{}", api->major, api->minor)));
+      kIsWindows ? fmt::format("nvrtc-builtins64_{}{}.dll", api->major, api->minor)
+                 : fmt::format("libnvrtc-builtins.so.{}.{}", api->major, api->minor)));
   return api;
 }
 
@@ -73,7 +74,7 @@ const Nvrtc::Library* find_nvrtc(int major) {
   const std::scoped_lock lock(mutex);
   std::unique_ptr<Nvrtc::Library>& library = (*opened)[major];
   for (const fs::path& folder : search_folders()) {
-    if (!library) library = open_nvrtc(folder / fmt::format("libnvrtc.so.{}", major));
+    if (!library) library = open_nvrtc(folder / library_file("nvrtc", major));
   }
   return library.get();
 }
@@ -105,8 +106,9 @@ Finding inspect_nvrtc(int arch, int driver_version) {
       .name = "NVRTC",
       .state = Finding::State::Blocking,
       .searched = as_text(search_folders()),
-      .problem = thirteen ? "libnvrtc.so.13 and libnvrtc.so.12 were not found"
-                          : "libnvrtc.so.12 was not found",
+      .problem = thirteen ? fmt::format("{} and {} were not found", library_file("nvrtc", 13),
+                                        library_file("nvrtc", 12))
+                          : library_file("nvrtc", 12) + " was not found",
       .remedy = thirteen ? "pip install nvidia-cuda-nvrtc" : "pip install nvidia-cuda-nvrtc-cu12"};
 }
 

@@ -7,9 +7,9 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "engine/host_ops/host_node.h"
 #include "engine/host_ops/registry.h"
-#include "engine/host_ops/unicode.h"
 #include "ir/scalar.h"
 #include "onnx/reader/token_pool.h"
 
@@ -110,13 +110,19 @@ void string_split(HostNode& node) {
   node.set(1, {counts});
 }
 
+char32_t with_case(char32_t code, bool lower) {
+  // Unicode gives the sharp s no capital of one letter, but utf8proc does.
+  if (code == U'\u00df') return code;
+  const auto number = static_cast<utf8proc_int32_t>(code);
+  return static_cast<char32_t>(lower ? utf8proc_tolower(number) : utf8proc_toupper(number));
+}
+
 std::string with_case(const std::string& text, std::string_view action) {
   if (action == "NONE") return text;
-  std::wstring wide = to_wide(text);
-  for (wchar_t& c : wide) {
-    c = action == "LOWER" ? std::tolower(c, unicode_locale()) : std::toupper(c, unicode_locale());
-  }
-  return from_wide(wide);
+  std::optional<std::u32string> codes = decode_utf8(text);
+  if (!codes) fail(ErrorCode::InvalidArgument, "a string is not valid UTF-8");
+  for (char32_t& code : *codes) code = with_case(code, action == "LOWER");
+  return encode_utf8(*codes).value_or("");
 }
 
 void string_normalizer(HostNode& node) {

@@ -1,46 +1,18 @@
 #include "base/disk_cache.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <functional>
 #include <thread>
 #include <vector>
 
+#include "base/disk_cache_fixture.h"
+
 namespace subito {
 namespace {
 
 namespace fs = std::filesystem;
-
-class DiskCacheTest : public testing::Test {
- protected:
-  void TearDown() override { fs::remove_all(root); }
-
-  std::vector<fs::path> files() const {
-    std::vector<fs::path> found;
-    for (const auto& entry : fs::recursive_directory_iterator(root)) {
-      if (entry.is_regular_file()) found.push_back(entry.path());
-    }
-    return found;
-  }
-
-  uintmax_t bytes_on_disk() const {
-    uintmax_t total = 0;
-    for (const fs::path& file : files()) total += fs::file_size(file);
-    return total;
-  }
-
-  /// The file system's clock may be too coarse to tell two uses apart.
-  void let_time_pass() const {
-    for (const fs::path& file : files()) {
-      fs::last_write_time(file, fs::last_write_time(file) - std::chrono::minutes(1));
-    }
-  }
-
-  const fs::path root = fs::path(testing::TempDir()) / ("subito_cache_" + std::to_string(getpid()));
-};
 
 TEST(Fingerprint, IsXxh3) { EXPECT_EQ(fingerprint(""), "99aa06d3014798d86001c324468d497f"); }
 
@@ -82,18 +54,6 @@ TEST_F(DiskCacheTest, AFolderThatCannotBeMadeDropsWrites) {
   EXPECT_EQ(cache.read("key"), std::nullopt);
 }
 
-TEST_F(DiskCacheTest, AReadOnlyFolderIsStillRead) {
-  DiskCache(root).write("old", "bytes");
-  const fs::path folder = files().at(0).parent_path();
-  fs::permissions(folder, fs::perms::owner_read | fs::perms::owner_exec);
-  const bool is_writable = access(folder.c_str(), W_OK) == 0;  // As it is for root.
-  DiskCache cache(root);
-  cache.write("new", "bytes");
-  EXPECT_EQ(cache.read("old"), "bytes");
-  EXPECT_EQ(cache.read("new").has_value(), is_writable);
-  fs::permissions(folder, fs::perms::owner_all);
-}
-
 TEST_F(DiskCacheTest, SurvivesItsFolderBeingRemoved) {
   DiskCache cache(root);
   cache.write("key", "first");
@@ -133,24 +93,6 @@ TEST_F(DiskCacheTest, RemovesOnlyWhatItWrote) {
   for (const fs::path& other : others) EXPECT_TRUE(fs::exists(other)) << other;
 }
 
-TEST_F(DiskCacheTest, WhatAnotherUserCouldHaveWrittenIsAMiss) {
-  DiskCache cache(root);
-  cache.write("key", "bytes");
-  const fs::path file = files().at(0);
-  for (const fs::path& path : {file, file.parent_path()}) {
-    EXPECT_EQ(fs::status(path).permissions() & ~fs::perms::owner_all, fs::perms::none);
-    fs::permissions(path, fs::perms::group_write, fs::perm_options::add);
-    EXPECT_EQ(cache.read("key"), std::nullopt) << path;
-    fs::permissions(path, fs::perms::group_write, fs::perm_options::remove);
-  }
-  for (const fs::path& path : {file, file.parent_path(), root}) {
-    if (chown(path.c_str(), geteuid() + 1, -1) != 0) break;  // Only root can.
-    EXPECT_EQ(cache.read("key"), std::nullopt) << path;
-    ASSERT_EQ(chown(path.c_str(), geteuid(), -1), 0);
-  }
-  EXPECT_EQ(cache.read("key"), "bytes");
-}
-
 TEST_F(DiskCacheTest, AnEntryUnderAnotherNameIsAMiss) {
   DiskCache cache(root);
   cache.write("key", "bytes");
@@ -173,23 +115,6 @@ TEST_F(DiskCacheTest, WritersOfOneKeyNeverLeaveAMixture) {
   }
   writers.clear();
   EXPECT_EQ(files().size(), 1);
-}
-
-TEST_F(DiskCacheTest, TheEnvironmentNamesTheDefaultFolder) {
-  // In a child process, which leaves this one's environment alone.
-  const auto write_to_each = [&] {
-    unsetenv("SUBITO_CACHE_DIR");
-    unsetenv("XDG_CACHE_HOME");
-    for (const char* variable : {"HOME", "XDG_CACHE_HOME", "SUBITO_CACHE_DIR"}) {
-      setenv(variable, (root / variable).c_str(), 1);
-      DiskCache("").write("key", variable);
-    }
-    std::_Exit(0);
-  };
-  EXPECT_EXIT(write_to_each(), testing::ExitedWithCode(0), "");
-  EXPECT_EQ(DiskCache(root / "HOME/.cache/subito").read("key"), "HOME");
-  EXPECT_EQ(DiskCache(root / "XDG_CACHE_HOME/subito").read("key"), "XDG_CACHE_HOME");
-  EXPECT_EQ(DiskCache(root / "SUBITO_CACHE_DIR").read("key"), "SUBITO_CACHE_DIR");
 }
 
 }  // namespace

@@ -1,13 +1,18 @@
 #include "cpu/harness.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/mman.h>
-#include <unistd.h>
+#endif
 
+#include <array>
 #include <cstring>
 #include <random>
 
 #include "base/checked.h"
 #include "base/dtype.h"
+#include "base/os/virtual_memory.h"
 #include "cpu/simd/targets.h"
 // After the choice of targets.
 #include <hwy/targets.h>
@@ -15,25 +20,35 @@
 namespace subito::cpu {
 namespace {
 
+enum Access { kNone, kRead, kWrite };
+
+void protect(std::byte* pages, int64_t bytes, Access access) {
+#ifdef _WIN32
+  DWORD before = 0;
+  VirtualProtect(pages, bytes, std::array{PAGE_NOACCESS, PAGE_READONLY, PAGE_READWRITE}[access],
+                 &before);
+#else
+  mprotect(pages, bytes, std::array{PROT_NONE, PROT_READ, PROT_READ | PROT_WRITE}[access]);
+#endif
+}
+
 /// Memory whose last byte is `gap` bytes before a page that faults.
-Tensor fenced(DType dtype, int64_t elements, const void* contents, int64_t gap, int protection) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
+Tensor fenced(DType dtype, int64_t elements, const void* contents, int64_t gap, Access access) {
+  constexpr int64_t kPage = 64 << 10;  // The largest of any system.
   const auto bytes = static_cast<int64_t>(elements * element_size(dtype));
-  const int64_t usable = round_up(bytes + gap, page);
-  auto* base = static_cast<std::byte*>(
-      mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  std::byte* data = base + usable - gap - bytes;
-  std::memset(base, 0x7f, usable);
+  const int64_t usable = round_up(bytes + gap, kPage);
+  const std::shared_ptr<std::byte> pages = map_pages(usable + kPage);
+  std::byte* data = pages.get() + usable - gap - bytes;
+  std::memset(pages.get(), 0x7f, usable);
   if (contents != nullptr) std::memcpy(data, contents, bytes);
-  mprotect(base, usable, protection);
-  mprotect(base + usable, page, PROT_NONE);
-  const std::shared_ptr<void> owner(base, [=](void* memory) { munmap(memory, usable + page); });
-  return Tensor::wrap(dtype, {elements}, data, Device::cpu(), owner);
+  protect(pages.get(), usable, access);
+  protect(pages.get() + usable, kPage, kNone);
+  return Tensor::wrap(dtype, {elements}, data, Device::cpu(), pages);
 }
 
 Tensor read_only(DType dtype, const Numbers& values, int64_t gap) {
   const Tensor plain = make_tensor(dtype, {std::ssize(values)}, values);
-  return fenced(dtype, plain.size(), plain.data(), gap, PROT_READ);
+  return fenced(dtype, plain.size(), plain.data(), gap, kRead);
 }
 
 }  // namespace
@@ -90,7 +105,7 @@ int Harness::constant(DType dtype, const Numbers& values) {
 int Harness::output(DType dtype, int64_t elements) {
   schedule.buffers.push_back(
       {ir::Buffer::Kind::Output, dtype, elements, static_cast<int>(outputs.size())});
-  outputs.push_back(fenced(dtype, elements, nullptr, 0, PROT_READ | PROT_WRITE));
+  outputs.push_back(fenced(dtype, elements, nullptr, 0, kWrite));
   return static_cast<int>(schedule.buffers.size()) - 1;
 }
 

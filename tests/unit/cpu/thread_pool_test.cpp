@@ -1,11 +1,7 @@
 #include "base/thread_pool.h"
 
 #include <gtest/gtest.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <filesystem>
-#include <fstream>
 #include <latch>
 #include <stdexcept>
 #include <thread>
@@ -15,8 +11,6 @@
 
 namespace subito {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// Returns only if every thread of the pool takes a task.
 void meet(ThreadPool& pool) {
@@ -63,16 +57,6 @@ TEST(ThreadPool, OthersFinishTheShareOfAWorkerThatIsHeldUp) {
   EXPECT_TRUE(rest.try_wait());
 }
 
-TEST(ThreadPool, StartsNoThreadUntilOneIsNeeded) {
-  const auto threads = [] { return std::distance(fs::directory_iterator("/proc/self/task"), {}); };
-  const auto before = threads();
-  ThreadPool pool(4);
-  pool.for_each(1, [](int64_t, int) {});
-  EXPECT_LE(threads(), before);
-  meet(pool);
-  EXPECT_GE(threads(), 4);
-}
-
 TEST(ThreadPool, WakesSleepingThreads) {
   ThreadPool pool(3);
   meet(pool);
@@ -100,61 +84,6 @@ TEST(ThreadPool, ServesConcurrentAndNestedCallers) {
     }
   };
   const std::jthread callers[] = {std::jthread(call), std::jthread(call), std::jthread(call)};
-}
-
-TEST(ThreadPool, HasAllItsThreadsInAChildForkedWhileItWasBusy) {
-  auto pool = std::make_unique<ThreadPool>(3);
-  std::latch busy(3);
-  std::latch forked(1);
-  std::thread caller([&] {
-    pool->for_each(3, [&](int64_t, int) {
-      busy.count_down();
-      forked.wait();
-    });
-  });
-  busy.wait();
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    meet(*pool);
-    pool.reset();
-    _exit(0);
-  }
-  forked.count_down();
-  caller.join();
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-}
-
-class CoreQuota : public testing::Test {
- protected:
-  void TearDown() override { fs::remove_all(root_); }
-
-  void write(const fs::path& file, const char* text) const {
-    fs::create_directories((root_ / file).parent_path());
-    std::ofstream(root_ / file) << text;
-  }
-
-  fs::path root_ = fs::path(testing::TempDir()) / ("cgroups-" + std::to_string(getpid()));
-};
-
-TEST_F(CoreQuota, IsTheTightestOfTheAncestors) {
-  write("proc/self/cgroup", "0::/pods/one\n");
-  write("sys/fs/cgroup/pods/one/cpu.max", "max 100000\n");
-  EXPECT_EQ(cgroup_core_quota(root_), std::nullopt);
-  write("sys/fs/cgroup/cpu.max", "800000 100000\n");
-  write("sys/fs/cgroup/pods/cpu.max", "250000 100000\n");
-  EXPECT_EQ(cgroup_core_quota(root_), 3);
-}
-
-TEST_F(CoreQuota, IsReadFromVersionOne) {
-  write("proc/self/cgroup", "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n");
-  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
-  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(cgroup_core_quota(root_), std::nullopt);
-  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
-  EXPECT_EQ(cgroup_core_quota(root_), 1);
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ void PrintTo(const Target& target, std::ostream* out) {
 }
 
 std::vector<Target> targets() {
-  constexpr std::array kMmaArchs{80, 86, 89, 100, 120};
+  constexpr std::array kMmaArchs{80, 86, 87, 89, 100, 120};
   std::vector<Target> all;
   size_t turn = 0;
   for (const Sample& sample : portable_samples()) {

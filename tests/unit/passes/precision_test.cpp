@@ -109,7 +109,11 @@ TEST(Precision, StillNarrowsAroundCommonActivations) {
   };
   for (const auto& activation : activations) {
     const Compiled compiled = check_between([&](Net&, Value x) { return activation(x); });
-    EXPECT_THAT(compiled.graph, Not(testing::ContainsRegex("matmul[^:]*: float32")));
+    const std::string& graph = compiled.graph;
+    for (size_t at = graph.find("matmul"); at != std::string::npos;
+         at = graph.find("matmul", at + 1)) {
+      EXPECT_THAT(graph.substr(graph.find(':', at)), Not(testing::StartsWith(": float32")));
+    }
   }
 }
 

@@ -41,7 +41,7 @@ TEST(Simplify, ShortensOnlyLosslessCasts) {
 TEST(Simplify, ComputesBeforeABroadcast) {
   const Compiled compiled = check_function(
       [](Value x) { return exp(broadcast_to(slice(x, 0, 0, 1), x.shape()) * 2) + x; });
-  EXPECT_THAT(compiled.graph, testing::ContainsRegex("exp\\(%[0-9]+\\) : float32\\[4\\]"));
+  EXPECT_THAT(compiled.graph, testing::ContainsRegex("exp\\(%..?\\) : float32\\[4\\]"));
 }
 
 TEST(Simplify, DecidesProvableComparisons) {

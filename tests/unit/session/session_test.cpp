@@ -1,11 +1,11 @@
 // The parts of the C++ API that the Python package does not reach.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 
+#include "base/os/process.h"
 #include "protobuf.h"
 #include "subito/subito.h"
 
@@ -53,7 +53,7 @@ class SessionTest : public testing::Test {
   }
 
   const std::filesystem::path folder_ =
-      std::filesystem::path(testing::TempDir()) / ("subito-" + std::to_string(::getpid()));
+      std::filesystem::path(testing::TempDir()) / ("subito-" + std::to_string(process_id()));
   const SessionOptions cpu_{.device = DeviceKind::Cpu};
 };
 

@@ -15,6 +15,12 @@ std::optional<SharedLibrary> SharedLibrary::if_loaded(const std::filesystem::pat
   return handle != nullptr ? std::optional(SharedLibrary(handle)) : std::nullopt;
 }
 
+std::filesystem::path SharedLibrary::own_path() {
+  static const char kInside = 0;
+  Dl_info info{};
+  return dladdr(&kInside, &info) != 0 ? info.dli_fname : "";
+}
+
 std::filesystem::path SharedLibrary::path() const {
   const link_map* map = nullptr;
   return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : "";

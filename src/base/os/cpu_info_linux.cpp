@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/auxv.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -74,6 +75,14 @@ int usable_cores() {
     return std::min(cores, cgroup_core_quota("/").value_or(cores));
   }();
   return kCores;
+}
+
+bool has_arm_dot_product() {
+#ifdef __aarch64__
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
 }
 
 }  // namespace subito
