@@ -64,7 +64,7 @@ auto call(Arguments... arguments) {
   return Body()(arguments...);
 }
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && defined(__GNUC__)
 template <class Body, class... Arguments>
 [[gnu::target("avx2"), gnu::flatten]] auto call_with_avx2(Arguments... arguments) {
   return Body()(arguments...);
@@ -75,7 +75,7 @@ template <class Body, class... Arguments>
 /// AVX2 as well: x86's baseline cannot multiply, compare or narrow vectors of most integers.
 template <bool kIsCommon, class Body, class... Arguments>
 decltype(&call<Body, Arguments...>) compiled() {
-#ifdef __x86_64__
+#if defined(__x86_64__) && defined(__GNUC__)
   if constexpr (kIsCommon) {
     if (vector_loops().has_avx2) return call_with_avx2<Body, Arguments...>;
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "ir/scalar.h"
 #include "subito/tensor.h"
@@ -72,7 +73,7 @@ void fill_tile(int64_t size, int64_t rows, int64_t columns, uint64_t bits, const
 template <class T>
 uint64_t bits_of(T value) {
   uint64_t bits = 0;
-  __builtin_memcpy(&bits, &value, sizeof(T));
+  std::memcpy(&bits, &value, sizeof(T));
   return bits;
 }
 

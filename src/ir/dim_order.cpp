@@ -23,7 +23,7 @@ bool is_extreme(int64_t value) { return value == INT64_MIN || value == INT64_MAX
 int64_t saturating_mul(int64_t a, int64_t b) {
   if (a == 0 || b == 0) return 0;
   int64_t product = 0;
-  if (!is_extreme(a) && !is_extreme(b) && !__builtin_mul_overflow(a, b, &product)) return product;
+  if (!is_extreme(a) && !is_extreme(b) && !mul_overflows(a, b, product)) return product;
   return (a < 0) != (b < 0) ? INT64_MIN : INT64_MAX;
 }
 
@@ -31,7 +31,7 @@ int64_t saturating_mul(int64_t a, int64_t b) {
 int64_t saturating_add(int64_t a, int64_t b, int64_t unbounded) {
   if (a == unbounded || b == unbounded) return unbounded;
   int64_t sum = 0;
-  if (!__builtin_add_overflow(a, b, &sum)) return sum;
+  if (!add_overflows(a, b, sum)) return sum;
   return a < 0 ? INT64_MIN : INT64_MAX;
 }
 

@@ -14,8 +14,17 @@ namespace subito::cuda {
 Divisor divisor(int64_t value) {
   const auto by = static_cast<uint64_t>(std::max<int64_t>(value, 1));
   const auto shift = static_cast<u64>(std::bit_width(by - 1));
-  return {static_cast<i64>(by), static_cast<u64>(((__uint128_t{1} << (63 + shift)) + by - 1) / by),
-          shift};
+  if (std::has_single_bit(by)) return {static_cast<i64>(by), u64{1} << 63, shift};
+  // Long division, as many bits at a time as the remainder has room for.
+  uint64_t magic = 0;
+  uint64_t rest = 1;
+  for (u64 left = 63 + shift; left > 0;) {
+    const u64 bits = std::min(left, 64 - shift);
+    magic = magic << bits | (rest << bits) / by;
+    rest = (rest << bits) % by;
+    left -= bits;
+  }
+  return {static_cast<i64>(by), magic + 1, shift};
 }
 
 SmallDivisor small_divisor(int64_t value) {
