@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/os/paths.h"
 #include "commands.h"
 #include "compare.h"
 #include "inputs.h"
@@ -119,18 +120,19 @@ Failure check_model(const fs::path& model, const ModelArguments& arguments,
 int check(const std::vector<std::string>& paths, const ModelArguments& arguments,
           std::optional<double> tolerance) {
   std::vector<fs::path> cases;
-  for (const std::string& path : paths) {
+  for (const std::string& text : paths) {
+    const fs::path path = path_from_utf8(text);
     if (!fs::is_directory(path)) {
       cases.emplace_back(path);
       continue;
     }
     if (!arguments.inputs.empty() || !arguments.shapes.empty()) {
-      reject("--input and --shape are for a model file; \"{}\" brings its own inputs", path);
+      reject("--input and --shape are for a model file; \"{}\" brings its own inputs", text);
     }
     const size_t before = cases.size();
     find_cases(path, cases);
     if (cases.size() == before) {
-      reject("\"{}\" holds no folder with model.onnx and test_data_set_N", path);
+      reject("\"{}\" holds no folder with model.onnx and test_data_set_N", text);
     }
   }
   say_device(arguments.options);

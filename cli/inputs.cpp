@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/os/paths.h"
 #include "npy.h"
 #include "report.h"
 #include "report/placeholder_inputs.h"
@@ -85,7 +86,7 @@ std::vector<Request> make_requests(const Session& session, const ModelArguments&
   Inputs files;
   for (const std::string& text : arguments.inputs) {
     const auto [input, path] = split(session, "--input", text);
-    if (!files.emplace(input->name, read_value(path, *input)).second) {
+    if (!files.emplace(input->name, read_value(path_from_utf8(path), *input)).second) {
       reject("--input is given twice for \"{}\"", input->name);
     }
   }

@@ -1,5 +1,7 @@
 #include <CLI/CLI.hpp>
 
+#include "base/os/paths.h"
+#include "base/os/process.h"
 #include "commands.h"
 #include "report.h"
 
@@ -135,12 +137,15 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
-  if (*run_command) return run(model, arguments, output_folder);
-  if (*bench_command) return bench(model, arguments, runs);
-  if (*tune_command) return tune(model, arguments);
+  const std::filesystem::path file = path_from_utf8(model);
+  if (*run_command) return run(file, arguments, path_from_utf8(output_folder));
+  if (*bench_command) return bench(file, arguments, runs);
+  if (*tune_command) return tune(file, arguments);
   if (*check_command) return check(paths, arguments, tolerance);
-  if (*explain_command) return explain(model, arguments, all, json);
-  if (*profile_command) return profile(model, arguments, runs.value_or(10), trace_file, page_file);
+  if (*explain_command) return explain(file, arguments, all, json);
+  if (*profile_command)
+    return profile(file, arguments, runs.value_or(10), path_from_utf8(trace_file),
+                   path_from_utf8(page_file));
   if (*doctor_command) return doctor(wanted, json);
   if (*exec_command) return exec({});
   std::fputs(app.help().c_str(), stderr);
@@ -152,7 +157,7 @@ int dispatch(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   // Progress must reach a pipe as it happens, and in order with errors.
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  subito::prepare_stdout();
   try {
     return subito::cli::dispatch(argc, argv);
   } catch (const std::exception& error) {

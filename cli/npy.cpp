@@ -10,6 +10,7 @@
 #include <iterator>
 #include <utility>
 
+#include "base/utf8.h"
 #include "report.h"
 #include "subito/cast.h"
 
@@ -162,11 +163,10 @@ std::string normalised(std::string_view data, const Header& header, size_t count
   return out;
 }
 
-std::string to_utf8(std::string_view utf32) try {
+std::string from_utf32(std::string_view utf32) {
   std::u32string wide(utf32.size() / 4, 0);
   std::memcpy(wide.data(), utf32.data(), utf32.size());
-  return std::filesystem::path(wide).string();  // The standard library's way to UTF-8.
-} catch (const std::filesystem::filesystem_error&) {
+  if (const std::optional<std::string> text = encode_utf8(wide)) return *text;
   reject("its text is not Unicode");
 }
 
@@ -175,7 +175,7 @@ Tensor to_strings(std::string_view data, const Header& header) {
   for (std::string& text : tensor.values<std::string>()) {
     text = data.substr(0, header.item_size);
     data.remove_prefix(header.item_size);
-    if (header.kind == 'U') text = to_utf8(text);
+    if (header.kind == 'U') text = from_utf32(text);
     text.erase(text.find_last_not_of('\0') + 1);
   }
   return tensor;
@@ -212,7 +212,9 @@ void write_strings(const std::filesystem::path& path, const Tensor& tensor) {
   std::vector<std::u32string> items;
   size_t width = 1;
   for (const std::string& text : tensor.values<std::string>()) {
-    width = std::max(width, items.emplace_back(std::filesystem::path(text).u32string()).size());
+    const std::optional<std::u32string> codes = decode_utf8(text);
+    if (!codes) reject("cannot write \"{}\": a string is not valid UTF-8", path.string());
+    width = std::max(width, items.emplace_back(*codes).size());
   }
   std::u32string padded;
   for (const std::u32string& item : items) padded.append(item).append(width - item.size(), 0);

@@ -1,9 +1,13 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <set>
 
+#include "base/os/paths.h"
+#include "base/os/system.h"
+#include "base/utf8.h"
 #include "commands.h"
 #include "inputs.h"
 #include "npy.h"
@@ -49,7 +53,7 @@ class OutputFolder {
 
   void save(const std::string& name, const Value& value) {
     if (const auto* tensor = std::get_if<Tensor>(&value)) {
-      const std::filesystem::path path = folder_ / (unused_stem(name) + ".npy");
+      const std::filesystem::path path = folder_ / path_from_utf8(unused_stem(name) + ".npy");
       write_npy(path, *tensor);
       say("saved {}", path.string());
     } else if (const auto* sequence = std::get_if<Sequence>(&value)) {
@@ -65,6 +69,16 @@ class OutputFolder {
     std::string stem = name.substr(0, kMaxLength);
     std::ranges::replace_if(
         stem, [](unsigned char c) { return c == '/' || c == '\\' || std::iscntrl(c); }, '_');
+    if (kIsWindows) {
+      // There, a name must be Unicode, and a colon starts the name of a hidden stream.
+      const bool is_unicode = decode_utf8(stem).has_value();
+      std::ranges::replace_if(
+          stem,
+          [&](unsigned char c) {
+            return c < 0x80 ? std::strchr(":*?\"<>|", c) != nullptr : !is_unicode;
+          },
+          '_');
+    }
     std::string unused = stem;
     for (int n = 2; !stems_.insert(unused).second; ++n) unused = fmt::format("{}-{}", stem, n);
     return unused;

@@ -1,6 +1,7 @@
 #include "onnx/reader/read_model.h"
 
 #include "base/error.h"
+#include "base/os/paths.h"
 #include "base/snapshot.h"
 #include "onnx/reader/proto.h"
 #include "onnx/reader/tensor_reader.h"
@@ -48,7 +49,7 @@ Model read_named(const SharedBytes& bytes, const DataFolders& folders, const std
 }  // namespace
 
 Model read_model(const std::filesystem::path& path) {
-  return read_named(snapshot_of_file(path), DataFolders::of_file(path), path.string());
+  return read_named(snapshot_of_file(path), DataFolders::of_file(path), to_utf8(path));
 }
 
 Model read_model(const SharedBytes& bytes, const std::filesystem::path& data_directory) {

@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/dtype.h"
+#include "base/os/paths.h"
 #include "base/snapshot.h"
 #include "base/text.h"
 #include "onnx/limits.h"
@@ -177,7 +178,7 @@ subito::Value parse_optional(std::string_view bytes, TensorReader& tensors) {
 /// `file` has no links in it.
 bool lies_in(const std::filesystem::path& file, const std::filesystem::path& folder) {
   std::error_code error;
-  const std::filesystem::path real = std::filesystem::canonical(folder, error);
+  const std::filesystem::path real = resolve_links(folder, error);
   return !error && std::ranges::mismatch(real, file).in1 == real.end();
 }
 
@@ -186,7 +187,7 @@ bool lies_in(const std::filesystem::path& file, const std::filesystem::path& fol
 DataFolders DataFolders::of_file(const std::filesystem::path& path) {
   std::error_code ignored;
   return {path.has_parent_path() ? path.parent_path() : ".",
-          std::filesystem::canonical(path, ignored).parent_path()};
+          resolve_links(path, ignored).parent_path()};
 }
 
 struct TensorReader::Fields {
@@ -299,7 +300,7 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
   if (const auto found = data_files_.find(location); found != data_files_.end()) {
     return found->second;
   }
-  const std::filesystem::path relative(location);
+  const std::filesystem::path relative = path_from_utf8(location);
   if (location.empty() || location.find('\0') != std::string_view::npos ||
       relative.has_root_path() ||
       std::find(relative.begin(), relative.end(), "..") != relative.end()) {
@@ -314,7 +315,7 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
          quote(location));
   }
   std::error_code missing;
-  const std::filesystem::path real = std::filesystem::canonical(folders_.base / relative, missing);
+  const std::filesystem::path real = resolve_links(folders_.base / relative, missing);
   if (!missing && !lies_in(real, folders_.base) && !lies_in(real, folders_.linked)) {
     fail(ErrorCode::InvalidModel,
          "its data file {} is behind a link that leads out of the model's folder. If you trust the "
@@ -324,7 +325,7 @@ const SharedBytes& TensorReader::data_file(std::string_view location) {
   SharedBytes file;
   try {
     if (missing)
-      fail(ErrorCode::NoSuchFile, "cannot open {}: {}", (folders_.base / relative).string(),
+      fail(ErrorCode::NoSuchFile, "cannot open {}: {}", to_utf8(folders_.base / relative),
            missing.message());
     file = snapshot_of_file(real);
   } catch (const Error& error) {
@@ -348,10 +349,10 @@ subito::Value read_value(const std::filesystem::path& path, const ValueInfo& typ
     if (type.is_sequence) return parse_sequence(file.view, tensors);
     return tensors.dense(file.view).tensor;
   } catch (const Malformed& malformed) {
-    fail(ErrorCode::InvalidFile, "{} is not an ONNX value: {}", path.string(), malformed.what());
+    fail(ErrorCode::InvalidFile, "{} is not an ONNX value: {}", to_utf8(path), malformed.what());
   } catch (const Error& error) {
     const ErrorCode code = error.code();
-    fail(code == ErrorCode::InvalidModel ? ErrorCode::InvalidFile : code, "{}: {}", path.string(),
+    fail(code == ErrorCode::InvalidModel ? ErrorCode::InvalidFile : code, "{}: {}", to_utf8(path),
          error.what());
   }
 }

@@ -19,6 +19,9 @@ template <class... Args>
 }
 
 /// What a client passed, which must not be null.
+/// ONNX Runtime's `ORTCHAR_T`, which is wide on Windows.
+using PathChar = std::filesystem::path::value_type;
+
 template <class T>
 T* required(T* pointer, std::string_view what) {
   if (!pointer) reject("{} is null", what);

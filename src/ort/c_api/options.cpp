@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "base/os/paths.h"
 #include "ort/c_api/objects.h"
 #include "ort/c_api/table.h"
 
@@ -16,11 +17,11 @@ void define_settings(Table& api) {
   api.define<SetIntraOpNumThreads>([](Options* it, int threads) { it->config.threads = threads; });
   api.define<SetDeterministicCompute>([](Options* it, bool on) { it->config.deterministic = on; });
   api.define<DisablePerSessionThreads>([](Options* it) { it->has_own_threads = false; });
-  api.define<EnableProfiling>([](Options* it, const char* prefix) {
-    it->config.profile_prefix = required(prefix, "the profile's prefix");
+  api.define<EnableProfiling>([](Options* it, const PathChar* prefix) {
+    it->config.profile_prefix = to_utf8(required(prefix, "the profile's prefix"));
   });
   api.define<DisableProfiling>([](Options* it) { it->config.profile_prefix.reset(); });
-  api.define<SetOptimizedModelFilePath>([](Options*, const char* path) {
+  api.define<SetOptimizedModelFilePath>([](Options*, const PathChar* path) {
     if (!path || !*path) return;
     current_environment().logger(Severity::Warning,
                                  "Subito writes no optimised model; ignoring its path");

@@ -32,7 +32,7 @@ OrtSession* open_session(const ModelSource& model, const OrtSessionOptions* give
   return new OrtSession{std::make_shared<InferenceSession>(model, options.config, logger)};
 }
 
-ModelSource file(const char* path) { return std::filesystem::path(required(path, "the path")); }
+ModelSource file(const PathChar* path) { return std::filesystem::path(required(path, "the path")); }
 
 ModelSource bytes(const void* data, size_t size) {
   return std::span(static_cast<const std::byte*>(required(data, "the model")), size);
@@ -76,15 +76,14 @@ void define_loading(Table& api) {
   using enum Slot;
   using Options = const OrtSessionOptions*;
   using Weights = OrtPrepackedWeightsContainer;
-  api.define<CreateSession>([](const OrtEnv*, const char* path, Options options, OrtSession** out) {
-    *out = open_session(file(path), options);
-  });
+  api.define<CreateSession>([](const OrtEnv*, const PathChar* path, Options options,
+                               OrtSession** out) { *out = open_session(file(path), options); });
   api.define<CreateSessionFromArray>(
       [](const OrtEnv*, const void* data, size_t size, Options options, OrtSession** out) {
         *out = open_session(bytes(data, size), options);
       });
   api.define<CreateSessionWithPrepackedWeightsContainer>(
-      [](const OrtEnv*, const char* path, Options options, Weights*, OrtSession** out) {
+      [](const OrtEnv*, const PathChar* path, Options options, Weights*, OrtSession** out) {
         *out = open_session(file(path), options);
       });
   api.define<CreateSessionFromArrayWithPrepackedWeightsContainer>(

@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 #include <initializer_list>
 #include <mutex>
 #include <set>
 
+#include "base/os/paths.h"
+#include "base/os/system.h"
 #include "subito/device.h"
 #include "subito/error.h"
 
@@ -160,25 +161,12 @@ void stand_in_for_tensorrt(const Provider& tensorrt, ProviderOptions& cuda) {
 
 std::filesystem::path engine_cache(const Provider& tensorrt) {
   const OptionReader read(tensorrt);
-  return read.flag("trt_engine_cache_enable") ? read.text("trt_engine_cache_path") : "";
+  return read.flag("trt_engine_cache_enable") ? path_from_utf8(read.text("trt_engine_cache_path"))
+                                              : "";
 }
 
 std::vector<InputShapes> shapes_to_tune(const Provider& tensorrt) {
   return parse_profiles(OptionReader(tensorrt).text("trt_profile_opt_shapes"));
-}
-
-/// Whether the machine has an NVIDIA GPU, whatever the state of its driver.
-bool has_nvidia_gpu() {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  for (const auto& device : fs::directory_iterator("/sys/bus/pci/devices", ignored)) {
-    std::string vendor;
-    std::string kind;
-    std::ifstream(device.path() / "vendor") >> vendor;
-    std::ifstream(device.path() / "class") >> kind;
-    if (vendor == "0x10de" && kind.starts_with("0x03")) return true;
-  }
-  return fs::exists("/dev/nvidiactl", ignored);
 }
 
 std::vector<std::string> providers_given(const std::optional<std::string>& problem,

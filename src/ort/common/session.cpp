@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/os/paths.h"
 #include "report/names.h"
 #include "report/printable.h"
 #include "subito/device.h"
@@ -33,8 +34,9 @@ Placement place(const SessionConfig& config) {
 
 Session load(const ModelSource& model, const SessionConfig& config, const SessionOptions& options) {
   if (const auto* path = std::get_if<std::filesystem::path>(&model)) return Session(*path, options);
-  return Session::from_bytes(std::get<std::span<const std::byte>>(model), options,
-                             entry(config, "session.model_external_initializers_file_folder_path"));
+  return Session::from_bytes(
+      std::get<std::span<const std::byte>>(model), options,
+      path_from_utf8(entry(config, "session.model_external_initializers_file_folder_path")));
 }
 
 const ValueInfo& find(const std::map<std::string_view, const ValueInfo*>& infos,
