@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/os/cpu_info.h"
 #include "cpu/simd/micro_kernels.h"
 #include "cpu/simd/targets.h"
 
@@ -54,7 +55,7 @@ struct WideningSum {
   HWY_INLINE void add(IntVector a, IntVector b) {
     sum = hn::ReorderWidenMulAccumulate(Ints(), hn::BitCast(Pairs(), a), hn::BitCast(Pairs(), b),
                                         sum, rest);
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && defined(__GNUC__)
     // Otherwise GCC adds the two parts to each other first, and runs out of registers.
     asm("" : "+v"(sum.raw));
 #endif
@@ -83,7 +84,7 @@ struct SmallSum {
 };
 #endif
 
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 && defined(__GNUC__)
 struct VnniSum {
   static constexpr int kParts = 1;
   static constexpr uint32_t kMask = 0xffffffff;
@@ -100,6 +101,33 @@ struct VnniSum {
 };
 #endif
 
+/// What a sum needs taken from every byte of A, modulo 256, and given back in the end.
+template <class Sum>
+constexpr uint32_t kOffset = 0;
+
+#if HWY_TARGET == HWY_NEON && defined(__aarch64__)
+/// `sdot`, for which both sides are signed. Few Arm cores have the instruction for mixed signs.
+struct DotSum {
+  static constexpr int kParts = 1;
+  static constexpr uint32_t kMask = 0xffffffff;
+
+  HWY_INLINE void clear() { sum = splat_int(0); }
+  static HWY_INLINE IntVector part(IntVector b, int /*p*/) { return b; }
+  // The intrinsic would need every kernel compiled for one more instruction set.
+  HWY_INLINE void add(IntVector a, IntVector b) {
+    asm(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(a.raw), "w"(b.raw));
+  }
+  HWY_INLINE IntVector total() const { return sum; }
+
+  IntVector sum;
+};
+
+template <>
+constexpr uint32_t kOffset<DotSum> = 0x80808080;
+#endif
+
 template <class Sum>
 struct IntegerGemm {
   /// A row of A as whole quads, cut into parts once for all the panels.
@@ -109,6 +137,7 @@ struct IntegerGemm {
     if (depth % kQuad != 0) row[0][depth / kQuad] = 0;
     std::memcpy(row[0], a, depth);
     for (int64_t q = 0; q < (depth + kQuad - 1) / kQuad; ++q) {
+      row[0][q] ^= kOffset<Sum>;
       for (int p = Sum::kParts - 1; p >= 0; --p) row[p][q] = (row[0][q] >> (8 * p)) & Sum::kMask;
     }
   }
@@ -120,14 +149,20 @@ struct IntegerGemm {
 #pragma GCC unroll 16
     for (int i = 0; i < kHeight * kPanelVectors; ++i)
       sums[i / kPanelVectors][i % kPanelVectors].clear();
+    Sum offsets[kPanelVectors];  // What a row of zeros comes to.
+    for (Sum& offset : offsets) offset.clear();
     const int64_t quads = (strip.depth + kQuad - 1) / kQuad;
     const int64_t step = kQuad * strip.prefetch_step;
     for (int64_t q = 0; q < quads; ++q, b += kPanel, ahead += step) {
-      __builtin_prefetch(ahead, 0, 2);
+      prefetch(ahead);
 #pragma GCC unroll 4
       for (int p = 0; p < Sum::kParts; ++p) {
         const IntVector left = Sum::part(hn::LoadU(Ints(), b), p);
         const IntVector right = Sum::part(hn::LoadU(Ints(), b + kLanes), p);
+        if constexpr (kOffset<Sum> != 0) {
+          offsets[0].add(splat_int(static_cast<int32_t>(kOffset<Sum>)), left);
+          offsets[1].add(splat_int(static_cast<int32_t>(kOffset<Sum>)), right);
+        }
 #pragma GCC unroll 8
         for (int r = 0; r < kHeight; ++r) {
           const IntVector x = splat_int(static_cast<int32_t>(a[r][p][q]));
@@ -141,7 +176,7 @@ struct IntegerGemm {
       const int r = i / kPanelVectors;
       const int v = i % kPanelVectors;
       int32_t* to = reinterpret_cast<int32_t*>(c + r * strip.c_pitch) + v * kLanes;
-      const IntVector total = sums[r][v].total();
+      const IntVector total = sums[r][v].total() - offsets[v].total();
       hn::StoreU(strip.accumulate ? total + hn::LoadU(Ints(), to) : total, Ints(), to);
     }
   }
@@ -179,8 +214,10 @@ constexpr MicroKernel kKernel = describe<Sum>(std::make_integer_sequence<int, kR
 const MicroKernel* byte_product([[maybe_unused]] bool small) {
 #if HWY_TARGET == HWY_AVX2
   if (small) return &kKernel<SmallSum, 5>;
-#elif HWY_TARGET == HWY_AVX3
+#elif HWY_TARGET == HWY_AVX3 && defined(__GNUC__)
   if (__builtin_cpu_supports("avx512vnni")) return &kKernel<VnniSum, 8>;
+#elif HWY_TARGET == HWY_NEON && defined(__aarch64__)
+  if (has_arm_dot_product()) return &kKernel<DotSum, 8>;
 #endif
   constexpr int kRows = HWY_TARGET == HWY_SCALAR ? 2 : 6;
   return &kKernel<WideningSum, kRows>;

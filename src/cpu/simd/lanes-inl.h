@@ -6,6 +6,7 @@
 #define SUBITO_CPU_SIMD_LANES_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -30,6 +31,15 @@ HWY_INLINE IntVector as_ints(Vector x) { return hn::BitCast(Ints(), x); }
 HWY_INLINE Vector as_floats(IntVector x) { return hn::BitCast(Floats(), x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, Floats(), to); }
+
+/// Into the second level of cache.
+HWY_INLINE void prefetch(const void* address) {
+#ifdef __GNUC__
+  __builtin_prefetch(address, 0, 2);
+#else
+  hwy::Prefetch(static_cast<const char*>(address));
+#endif
+}
 
 /// Touches only the first `count` elements. The other lanes are zero.
 HWY_INLINE Vector load_first(const float* from, int64_t count) {

@@ -105,7 +105,7 @@ struct Product {
       // Unrolled, this loop measures several percent slower.
 #pragma GCC unroll 1
       for (int64_t k = 0; k < depth; ++k, b += kPanel, ahead += step) {
-        __builtin_prefetch(ahead, 0, 2);
+        prefetch(ahead);
         block.add_outer_product(a, k, b, stride);
       }
     }
