@@ -1,8 +1,10 @@
 """The installed library, the wheel, and the examples that use them."""
 
 import json
+import os
 import re
 import shlex
+import shutil
 import sys
 import tempfile
 
@@ -11,7 +13,8 @@ import onnxruntime
 import pytest
 
 import subito
-from programs import BUILD, EXAMPLE, ROOT, run
+from programs import BUILD, COMPAT, EXAMPLE, ROOT, run
+from test_c_api import RELEASES, headers
 
 EXAMPLES = ROOT / "examples"
 BUILD_TIME = 1800
@@ -71,9 +74,46 @@ def test_the_library_exports_only_its_own_names():
     assert names and all(re.match(r"((typeinfo|vtable).* for )?subito::", name) for name in names)
 
 
+def test_the_drop_in_library_needs_only_the_systems():
+    listing = run("readelf", "-d", BUILD / "compat" / "libonnxruntime.so.1").stdout
+    needed = set(re.findall(r"NEEDED.*\[(?:lib)?([\w+]+)", listing))
+    assert "c" in needed and needed <= {"c", "dl", "gcc_s", "ld", "m", "pthread", "stdc++"}
+
+
 def test_the_vcpkg_port_has_our_version():
     manifest = json.loads((ROOT / "ports" / "subito" / "vcpkg.json").read_text())
     assert manifest["version"] == subito.__version__
+
+
+@pytest.mark.heavy
+def test_a_program_links_against_the_vcpkg_port(tmp_path):
+    """Each dependency's port is an empty one, so the system's copy is used."""
+    if not shutil.which("micromamba"):
+        pytest.skip("vcpkg comes from conda-forge: install micromamba")
+    tool = tmp_path / "tool"
+    run("micromamba", "create", "-qyp", tool, "--override-channels", "-c", "conda-forge", "vcpkg")
+    overlay = tmp_path / "overlay"
+    manifest = json.loads((ROOT / "ports" / "subito" / "vcpkg.json").read_text())
+    for name in (it for it in manifest["dependencies"] if isinstance(it, str)):
+        (overlay / name).mkdir(parents=True)
+        (overlay / name / "vcpkg.json").write_text(json.dumps({"name": name, "version": "0"}))
+        (overlay / name / "portfile.cmake").write_text("set(VCPKG_POLICY_EMPTY_PACKAGE enabled)")
+    run(
+        *(tool / "bin" / "vcpkg", "install", "subito[cuda]" if shutil.which("nvcc") else "subito"),
+        *(f"--overlay-ports={it}" for it in (ROOT / "ports", overlay)),
+        *("--triplet=x64-linux-release", "--host-triplet=x64-linux-release"),
+        *("--disable-metrics", "--no-downloads", "--binarysource=clear"),
+        cwd=tmp_path,
+        timeout=BUILD_TIME,
+        VCPKG_ROOT=tool / "share" / "vcpkg",
+        VCPKG_FORCE_SYSTEM_BINARIES=1,
+        VCPKG_MAX_CONCURRENCY=len(os.sched_getaffinity(0)),
+    )
+    toolchain = tool / "share" / "vcpkg" / "scripts" / "buildsystems" / "vcpkg.cmake"
+    flags = f"-DCMAKE_TOOLCHAIN_FILE={toolchain}", "-DVCPKG_TARGET_TRIPLET=x64-linux-release"
+    run("cmake", "-S", EXAMPLES / "cpp", "-B", tmp_path / "example", "-GNinja", *flags)
+    run("cmake", "--build", tmp_path / "example")
+    assert_example_ran(run(tmp_path / "example" / "example", EXAMPLE))
 
 
 def test_python_example():
@@ -89,6 +129,19 @@ def test_qt_example(prefix, tmp_path):
     cause = subito.why_cuda_is_unusable() or any(prefix.rglob("libsubito.a"))
     assert shown.startswith(f"The model ran on {'cpu' if cause else 'cuda:0'} in")
     assert ("CUDA" in shown) == bool(cause)
+
+
+@pytest.mark.heavy
+def test_qt_example_through_the_c_api(tmp_path):
+    """As it is built on Windows."""
+    include = headers(RELEASES[-1]).removeprefix("-isystem")
+    settings = "CONFIG+=c_api", f"ORT_INCLUDE={include}", f"SUBITO_COMPAT={COMPAT}"
+    run("qmake6", EXAMPLES / "qt" / "placement.pro", *settings, cwd=tmp_path)
+    run("make", cwd=tmp_path)
+    shown = run(tmp_path / "placement", "--print", EXAMPLE, QT_QPA_PLATFORM="offscreen").stdout
+    cause = subito.why_cuda_is_unusable()
+    assert shown.startswith(f"The model ran on {'cpu' if cause else 'cuda:0'} in")
+    assert ("CUDA is not usable" in shown) == bool(cause)
 
 
 @pytest.mark.heavy
@@ -134,5 +187,5 @@ def test_pip_install_into_a_new_environment(source, tmp_path):
     )
     printed = outside(command, "exec", "--", python, "-c", switched).stdout
     assert printed.startswith("Subito ")
-    for library in re.findall(r"/.*/lib(?:subito|onnxruntime|fmt|hwy).*", printed):
+    for library in re.findall(r"/.*/lib(?:subito|onnxruntime|fmt|hwy|re2|utf8proc).*", printed):
         assert library.startswith(str(tmp_path))
