@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 
+#include "base/os/paths.h"
 #include "literal.h"
 #include "npy.h"
 #include "report.h"
@@ -71,7 +72,8 @@ bool names_a_file(const Assignment& given) {
   const auto ends_with = [&](std::string_view ending) { return given.value.ends_with(ending); };
   std::error_code ignored;
   return std::ranges::any_of(std::array{".npy", ".NPY", ".pb", ".PB"}, ends_with) ||
-         (given.input->dtype != DType::String && std::filesystem::exists(given.value, ignored));
+         (given.input->dtype != DType::String &&
+          std::filesystem::exists(path_from_utf8(given.value), ignored));
 }
 
 Value read_value(const std::filesystem::path& path, const ValueInfo& info) {
@@ -100,7 +102,7 @@ std::vector<Request> make_requests(const Session& session, const ModelArguments&
     if (files.contains(name) || literals.contains(name))
       reject("--input is given twice for \"{}\"", name);
     if (names_a_file(given)) {
-      files[name] = read_value(given.value, *given.input);
+      files[name] = read_value(path_from_utf8(given.value), *given.input);
     } else {
       literals[name] = given;
     }

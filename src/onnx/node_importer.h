@@ -21,7 +21,7 @@ using ir::Value;
 /// What a lowering sees of one ONNX node. An `Error` that it throws gets the node's type and name
 /// put in front, so messages start in lower case and name neither.
 ///
-/// `dims`, `ints`, `floats` and `read_back` may need a value that only a run can give. They then
+/// `dims`, `ints` and `read_back` may need a value that only a run can give. They then
 /// unwind the lowering, which is called again when the value is there. So a lowering has no side
 /// effects and catches nothing.
 class NodeImporter {
@@ -49,7 +49,6 @@ class NodeImporter {
   virtual std::vector<Dim> dims(Value value) = 0;
   /// The elements as numbers. Each other value costs a variant: for axes and modes.
   virtual std::vector<int64_t> ints(Value value) = 0;
-  virtual std::vector<double> floats(Value value) = 0;
   /// The tensor, if the value follows from constants alone.
   virtual std::optional<Tensor> if_constant(Value value) = 0;
 

@@ -13,12 +13,27 @@ target_compile_options(subito_ort_api PRIVATE ${subito_warnings} $<$<CONFIG:Rele
 target_compile_definitions(subito_ort_api PRIVATE SUBITO_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(subito_ort_api PRIVATE c_api/objects.h c_api/table.h)
 
-# libonnxruntime.so.1, in a folder of its own so that only programs that ask for it get it.
+# libonnxruntime.so.1 or onnxruntime.dll, in a folder of its own so that only programs that ask for
+# it get it. It holds the whole runtime, so it can be copied alone.
 set(compat ${PROJECT_BINARY_DIR}/compat)
+get_property(subito_modules GLOBAL PROPERTY subito_modules)
 add_library(subito_ort SHARED $<TARGET_OBJECTS:subito_ort_api>)
-target_link_libraries(subito_ort PRIVATE subito_ort_common)
-set_target_properties(subito_ort PROPERTIES
-  OUTPUT_NAME onnxruntime SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${compat})
+target_link_libraries(subito_ort PRIVATE subito_ort_common ${subito_modules})
+set_target_properties(subito_ort PROPERTIES OUTPUT_NAME onnxruntime LIBRARY_OUTPUT_DIRECTORY ${compat}
+  RUNTIME_OUTPUT_DIRECTORY ${compat} ARCHIVE_OUTPUT_DIRECTORY ${compat})
+subito_install(subito_ort ${subito_compat_dir})
+
+# The package that `subito exec` puts on PYTHONPATH.
+set(package python/onnxruntime)
+configure_file(${package}/__init__.py ${compat}/${package}/__init__.py COPYONLY)
+install(FILES ${package}/__init__.py DESTINATION ${subito_compat_dir}/${package})
+
+if(WIN32)
+  target_sources(subito_ort PRIVATE onnxruntime.def)
+  set_target_properties(subito_ort PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+  return()
+endif()
+set_target_properties(subito_ort PROPERTIES SUFFIX .so.1)
 
 # A client imports each function at the version of the release that it was linked with. The loader
 # is satisfied if that version exists and the function has none. The first node hides C++ symbols.
@@ -30,7 +45,7 @@ foreach(minor RANGE 60)
 endforeach()
 file(CONFIGURE OUTPUT versions.map CONTENT "${versions}")
 target_link_options(subito_ort PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map LINKER:--exclude-libs,ALL)
+  LINKER:--as-needed LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map LINKER:--exclude-libs,ALL)
 
 # Its other names: the one that `subito exec` preloads, the linker's, and those of the releases that
 # put their whole version in the name. A wheel holds no links, so it goes without the last.
@@ -48,14 +63,9 @@ foreach(alias IN LISTS aliases)
   install(FILES ${compat}/${alias} DESTINATION ${subito_compat_dir})
 endforeach()
 
-# The package that `subito exec` puts on PYTHONPATH. onnxruntime-genai looks for the library in it.
-set(package python/onnxruntime)
-configure_file(${package}/__init__.py ${compat}/${package}/__init__.py COPYONLY)
+# onnxruntime-genai looks for the library in the package.
 file(MAKE_DIRECTORY ${compat}/${package}/capi)
 file(CREATE_LINK ../../../libonnxruntime.so.1 ${compat}/${package}/capi/libonnxruntime.so SYMBOLIC)
-
-subito_install(subito_ort ${subito_compat_dir})
-install(FILES ${package}/__init__.py DESTINATION ${subito_compat_dir}/${package})
 install(FILES ${compat}/${package}/capi/libonnxruntime.so DESTINATION ${subito_compat_dir}/${package}/capi)
 
 if(NOT SKBUILD)

@@ -44,7 +44,7 @@ LibraryFunction load_function(const std::filesystem::path& library, const char* 
              ? "it is no library for this machine, or needs one that is missing"
              : "there is no such file");
   }
-  LibraryFunction function{opened->handle(), nullptr};
+  LibraryFunction function{opened->native_handle(), nullptr};
   if (!opened->find(name, function.address)) {
     fail(ErrorCode::InvalidArgument, "{} has no function {}",
          library.empty() ? "the program" : library.string(), name);

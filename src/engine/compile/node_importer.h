@@ -48,9 +48,6 @@ class Importer final : public onnx::NodeImporter {
     return segment_.resolver.dims(value, asker_);
   }
   std::vector<int64_t> ints(ir::Value value) override;
-  std::vector<double> floats(ir::Value value) override {
-    return segment_.resolver.floats(value, asker_);
-  }
   std::optional<Tensor> if_constant(ir::Value value) override {
     return segment_.resolver.if_constant(value);
   }

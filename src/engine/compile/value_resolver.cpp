@@ -44,21 +44,6 @@ std::vector<Dim> ValueResolver::dims(ir::Value value, const Asker& asker) {
   return {numbers.begin(), numbers.end()};
 }
 
-std::vector<double> ValueResolver::floats(ir::Value value, const Asker& asker) {
-  if (const std::optional<Tensor> tensor = if_constant(value)) return to_doubles(*tensor);
-  const auto is_plain = [](const Number& x) { return x.value.is_constant() && !x.inexact; };
-  const Elements* elements = guess(value, asker);
-  if (elements == nullptr || !std::ranges::all_of(*elements, is_plain)) {
-    return to_doubles(specialize(value, asker));
-  }
-  std::vector<double> numbers;
-  for (const Number& x : *elements) {
-    numbers.push_back(static_cast<double>(x.value.constant()) /
-                      static_cast<double>(x.over.constant()));
-  }
-  return numbers;
-}
-
 std::optional<Tensor> ValueResolver::if_constant(ir::Value value) {
   if (!constants_.contains(value)) return std::nullopt;
   return constants_.evaluate(value);

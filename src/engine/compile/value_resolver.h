@@ -31,7 +31,6 @@ class ValueResolver {
       : compiler_(compiler), binder_(binder), at_load_(at_load), constants_(graph, compiler) {}
 
   std::vector<ir::Dim> dims(ir::Value value, const Asker& asker);
-  std::vector<double> floats(ir::Value value, const Asker& asker);
   std::optional<Tensor> if_constant(ir::Value value);
   /// The elements of an integer tensor, if they follow from sizes and constants without a guess.
   std::optional<std::vector<ir::Dim>> if_sizes(ir::Value value);

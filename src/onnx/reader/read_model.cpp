@@ -1,6 +1,7 @@
 #include "onnx/reader/read_model.h"
 
 #include "base/error.h"
+#include "base/os/paths.h"
 #include "base/snapshot.h"
 #include "onnx/reader/proto.h"
 #include "onnx/reader/tensor_reader.h"
@@ -36,7 +37,7 @@ std::string_view mistaken_format(std::string_view bytes) {
 }  // namespace
 
 ModelFile::ModelFile(const std::filesystem::path& path)
-    : bytes(snapshot_of_file(path)), folders(DataFolders::of_file(path)), name(path.string()) {}
+    : bytes(snapshot_of_file(path)), folders(DataFolders::of_file(path)), name(to_utf8(path)) {}
 
 ModelFile::ModelFile(SharedBytes bytes, const std::filesystem::path& data_directory)
     : bytes(std::move(bytes)), folders{data_directory}, name("the data") {}

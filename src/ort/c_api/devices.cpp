@@ -84,7 +84,7 @@ void define_listing(Table& api) {
     *out = devices.data();
     *count = devices.size();
   });
-  api.define<RegisterExecutionProviderLibrary>([](OrtEnv*, const char* name, const char* path) {
+  api.define<RegisterExecutionProviderLibrary>([](OrtEnv*, const char* name, const PathChar* path) {
     const std::string file = std::filesystem::path(required(path, "the path")).filename().string();
     if (file.find("onnxruntime_providers_cuda") == std::string::npos) {
       throw Error(ErrorCode::NotImplemented,

@@ -17,7 +17,7 @@ namespace {
 
 using Names = const char* const*;
 
-ModelSource file(const char* path) { return std::filesystem::path(required(path, "the path")); }
+ModelSource file(const PathChar* path) { return std::filesystem::path(required(path, "the path")); }
 
 ModelSource bytes(const void* data, size_t size) {
   return std::span(static_cast<const std::byte*>(required(data, "the model")), size);
@@ -61,15 +61,16 @@ void define_loading(Table& api) {
   using enum Slot;
   using Options = const OrtSessionOptions*;
   using Weights = OrtPrepackedWeightsContainer;
-  api.define<CreateSession>([](const OrtEnv*, const char* path, Options options, OrtSession** out) {
-    *out = new OrtSession{open_session(file(path), options)};
-  });
+  api.define<CreateSession>(
+      [](const OrtEnv*, const PathChar* path, Options options, OrtSession** out) {
+        *out = new OrtSession{open_session(file(path), options)};
+      });
   api.define<CreateSessionFromArray>(
       [](const OrtEnv*, const void* data, size_t size, Options options, OrtSession** out) {
         *out = new OrtSession{open_session(bytes(data, size), options)};
       });
   api.define<CreateSessionWithPrepackedWeightsContainer>(
-      [](const OrtEnv*, const char* path, Options options, Weights*, OrtSession** out) {
+      [](const OrtEnv*, const PathChar* path, Options options, Weights*, OrtSession** out) {
         *out = new OrtSession{open_session(file(path), options)};
       });
   api.define<CreateSessionFromArrayWithPrepackedWeightsContainer>(

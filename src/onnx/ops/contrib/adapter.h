@@ -32,7 +32,6 @@ class Adapter final : public NodeImporter {
   bool has_output(size_t index) const override { return node_.has_output(index); }
   std::vector<Dim> dims(Value value) override { return node_.dims(value); }
   std::vector<int64_t> ints(Value value) override { return node_.ints(value); }
-  std::vector<double> floats(Value value) override { return node_.floats(value); }
   std::optional<Tensor> if_constant(Value value) override { return node_.if_constant(value); }
   ReadBack read_back(Value count, const std::vector<Value>& keep) override {
     return node_.read_back(count, keep);
