@@ -25,5 +25,13 @@ function(subito_install target destination)
     file(RELATIVE_PATH way /prefix/${destination} /prefix/${folder})
     set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${way})
   endforeach()
+  # To make room for another path, CMake would pad the build's with empty entries, and those make the
+  # loader search the current folder. The extension's two places differ, and it is never copied alone.
+  if(NOT target STREQUAL "subito_core")
+    set_property(TARGET ${target} PROPERTY BUILD_WITH_INSTALL_RPATH ON)
+    if(NOT SKBUILD)
+      set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib ${CMAKE_BUILD_RPATH})
+    endif()
+  endif()
   install(TARGETS ${target} DESTINATION ${destination})
 endfunction()

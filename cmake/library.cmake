@@ -4,7 +4,8 @@ add_library(subito::subito ALIAS subito)
 target_compile_features(subito PUBLIC cxx_std_20)
 target_include_directories(subito PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-set_property(TARGET subito APPEND PROPERTY BUILD_RPATH $ORIGIN)
+# As in subito_install.
+set_target_properties(subito PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${CMAKE_BUILD_RPATH}")
 
 if(BUILD_SHARED_LIBS)
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)

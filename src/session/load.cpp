@@ -37,7 +37,8 @@ onnx::Model load_model(const onnx::ModelFile& file, const SessionOptions& option
 }
 
 LibraryFunction load_function(const std::filesystem::path& library, const char* name) {
-  const std::optional<SharedLibrary> opened = SharedLibrary::open(library);
+  const std::optional<SharedLibrary> opened =
+      SharedLibrary::open(library.has_parent_path() ? std::filesystem::absolute(library) : library);
   if (!opened) {
     fail(ErrorCode::NoSuchFile, "cannot load {:?}: {}", library.string(),
          std::filesystem::exists(library)

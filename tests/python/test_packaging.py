@@ -94,6 +94,12 @@ def test_cpp17_gets_one_message():
     assert len(errors) == 1 and "needs C++20" in errors[0]
 
 
+def test_no_binary_looks_for_libraries_in_the_current_folder():
+    for file in (BUILD / "bin/subito", BUILD / "lib/libsubito.so", COMPAT / "libonnxruntime.so.1"):
+        for folders in re.findall(r"R(?:UN)?PATH.*\[(.*)\]", run("readelf", "-d", file).stdout):
+            assert all(folder.startswith(("/", "$ORIGIN")) for folder in folders.split(":")), file
+
+
 def test_the_installed_command(prefix):
     command = prefix / "bin" / "subito"
     assert "output y" in run(command, "run", EXAMPLE).stdout

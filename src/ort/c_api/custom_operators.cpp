@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "base/os/paths.h"
 #include "ort/c_api/table.h"
 
 struct OrtCustomOpDomain {
@@ -168,7 +169,7 @@ void define_custom_operators(Table& api) {
     it->domains.push_back(required(domain, "the domain")->shared);
   });
   api.define<RegisterCustomOpsLibrary>([](Options* it, const char* path, void** handle) {
-    *handle = register_custom_operators(*it, required(path, "the path"));
+    *handle = register_custom_operators(*it, path_from_utf8(required(path, "the path")));
   });
   api.define<RegisterCustomOpsLibrary_V2>([](Options* it, const PathChar* path) {
     register_custom_operators(*it, required(path, "the path"));

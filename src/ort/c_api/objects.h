@@ -25,9 +25,6 @@ template <class... Args>
 using PathChar = std::filesystem::path::value_type;
 
 /// What a client passed, which must not be null.
-/// ONNX Runtime's `ORTCHAR_T`, which is wide on Windows.
-using PathChar = std::filesystem::path::value_type;
-
 template <class T>
 T* required(T* pointer, std::string_view what) {
   if (!pointer) reject("{} is null", what);
