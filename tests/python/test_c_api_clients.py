@@ -47,6 +47,14 @@ class Client(Api):
         ctypes.memmove(self.make("GetTensorMutableData", made), array.ctypes.data, array.nbytes)
         return made
 
+    def view(self, array):
+        shape = (c_int64 * array.ndim)(*array.shape)
+        dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+        memory, data = self.make("CreateCpuMemoryInfo", 0, 0), c_void_p(array.ctypes.data)
+        return self.make(
+            "CreateTensorWithDataAsOrtValue", memory, data, array.nbytes, shape, array.ndim, dtype
+        )
+
     def array(self, value, dtype=np.float32):
         data = self.make("GetTensorMutableData", value)
         return np.frombuffer(
@@ -127,7 +135,7 @@ def test_a_library_of_custom_operators(either, tmp_path):
 
 def test_initializers_sizes_and_the_saved_model(either, tmp_path):
     options = either.options()
-    either.do("AddInitializer", options, b"w", either.value(OTHER))
+    either.do("AddInitializer", options, b"w", either.view(OTHER))
     either.do("AddFreeDimensionOverrideByName", options, b"rows", 3)
     either.do("SetOptimizedModelFilePath", options, bytes(tmp_path / "saved.onnx"))
     session = either.session(product(), options)

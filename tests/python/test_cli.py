@@ -158,8 +158,8 @@ def test_ways_to_type_a_shape(shape):
         (["--shape", "mel=1x80x9"], 1, 'inputs are: "x"'),
         (["--input", "x=absent.npy"], 1, "No such file"),
         (["--shape", "1x80x1", "--shape", "1x80x2", "--output", "out"], 1, "one run"),
-        (["--device", "tpu"], 2, "auto,cpu,cuda"),
-        (["--precision", "fp8"], 2, "fp32,fp16,bf16"),
+        (["--device", "tpu"], 2, "auto|cpu|cuda"),
+        (["--precision", "fp8"], 2, "fp32|fp16|bf16"),
     ],
 )
 def test_bad_arguments(arguments, status, words):

@@ -49,5 +49,7 @@ def test_weights_that_were_packed_or_merged_leave_the_file_s_pages(tmp_path, sib
 
     loaded = session(path, 2)
     assert_same(loaded.run(None, {"x": x}), [x @ np.hstack(list(weights.values()))])
-    (mapping,) = (m for m in psutil.Process().memory_maps() if m.path == str(path))
-    assert mapping.rss < path.stat().st_size / 2
+    # The snapshot is a nameless file beside the model's.
+    mappings = [m for m in psutil.Process().memory_maps() if m.path.startswith(str(tmp_path))]
+    assert mappings
+    assert sum(m.rss for m in mappings) < path.stat().st_size / 2

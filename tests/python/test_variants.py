@@ -1,5 +1,7 @@
 """What a session assumes about its requests, and what happens when a request breaks it."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -116,11 +118,11 @@ def test_scales_given_at_run_time_are_read_on_every_request(backend):
 
 
 def test_more_variants_than_a_session_keeps(backend):
-    model = parse("g (float[1, 1, 2] x, float[3] s) => (float[] y) { y = Resize(x, , s) }")
-    session = backend.session(model, level="none")
-    x = floats(1, 1, 2)
-    for scale in [*range(1, 36), 1]:
-        assert_runs(session, {"x": x, "s": np.float32([1, 1, scale])}, x.repeat(scale, 2))
+    graph = "g (float[2, 2, 2, 2, 2, 2, 2] x, int64[2] a) => (float[] y) { y = ReduceSum(x, a) }"
+    session = backend.session(parse(graph), level="none")
+    x, pairs = floats(*[2] * 7), list(itertools.permutations(range(7), 2))
+    for axes in [*pairs[:35], pairs[0]]:
+        assert_runs(session, {"x": x, "a": np.array(axes)}, x.sum(axes, keepdims=True))
     assert builds(session) == (1, 35)
 
 
