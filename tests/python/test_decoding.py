@@ -226,3 +226,24 @@ def test_a_growing_cache_replays_one_graph(cuda):
     counters = session.counters()
     assert counters["graphs_built"] <= 2
     assert counters["graph_replays"] >= 116
+
+
+def test_a_tuned_step_serves_every_length(cuda):
+    graph = """g (float16[1, s, 256] x, float16[1, 2, c, 64] pk, float16[1, 2, c, 64] pv,
+        int32[1] last, int32 total) => (float16[] y, float16[] nk, float16[] nv) {
+        qkv = MatMul(x, w)
+        y, nk, nv = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(
+            qkv, , , pk, pv, last, total)
+    }"""
+    w = (floats(256, 512) / 16).astype(np.float16)
+    held = floats(2, 1, 2, 300, 64).astype(np.float16)
+    cache = SharedCache(cuda, parse(graph, w=w), *held.copy())
+    for length in range(254, 260):
+        x = floats(1, 1, 256, seed=length).astype(np.float16)
+        feeds = {"x": x, "last": np.int32([length - 1]), "total": np.array(length, np.int32)}
+        cache.session.tune(feeds | {"pk": held[0], "pv": held[1]})
+        q, *held[:, 0, :, length - 1 : length] = np.split(by_head(np.float64(x[0]) @ w, 64), [4, 6])
+        expected = attend(q, *held[:, 0, :, :length])
+        assert_near(by_head(cache.step(**feeds)[0], 64), expected, np.float16)
+    counters = cache.session.counters()
+    assert (counters["shapes_tuned"], counters["candidates_rejected"]) == (1, 0)
