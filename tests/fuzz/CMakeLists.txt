@@ -31,12 +31,12 @@ target_link_libraries(fuzzed_base PUBLIC fmt::fmt utf8proc::utf8proc)
 file(GLOB reader CONFIGURE_DEPENDS ${src}/onnx/*.cpp ${src}/onnx/reader/*.cpp)
 list(FILTER reader EXCLUDE REGEX "/node_importer\\.cpp$")
 subito_fuzzer(model_reader ${reader} ${src}/base/arena.cpp ${src}/base/snapshot.cpp
-  ${src}/base/os/mutex.cpp
+  ${src}/base/fingerprint.cpp ${src}/base/os/mutex.cpp
   ${src}/base/thread_pool.cpp ${src}/base/os/pages.cpp ${src}/ir/origin.cpp)
 foreach(name cpu_info environment file paths process threads virtual_memory)
   target_sources(model_reader_fuzzer PRIVATE ${src}/base/os/${name}_linux.cpp)
 endforeach()
-target_link_libraries(model_reader_fuzzer PRIVATE fuzzed_base)
+target_link_libraries(model_reader_fuzzer PRIVATE fuzzed_base subito_xxhash)
 
 subito_fuzzer(npy_reader ${PROJECT_SOURCE_DIR}/cli/npy.cpp ${src}/session/cast.cpp)
 target_include_directories(npy_reader_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/cli)
