@@ -38,7 +38,7 @@ def main(folder: str, count: int, threads: int) -> None:
         generator.generate_next_token()
         tokens.append(int(generator.get_next_tokens()[0]))
         times.append(time.perf_counter())
-    libraries = re.findall(r"lib(?:subito|onnxruntime)\.so", Path("/proc/self/maps").read_text())
+    libraries = re.findall(r"/.*/libonnxruntime\.so", Path("/proc/self/maps").read_text())
     peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     result = {
         "library": " ".join(sorted(set(libraries))),

@@ -6,7 +6,7 @@ import sys
 import pytest
 import store
 
-from programs import ROOT, SUBITO, run
+from programs import COMPAT, ROOT, SUBITO, run
 
 pytestmark = pytest.mark.heavy
 
@@ -20,7 +20,7 @@ def generate(name, *launcher):
 
 def on_subito(name):
     result = generate(name, SUBITO, "exec", "--")
-    assert "subito" in result["library"]
+    assert result["library"] == str(COMPAT / "libonnxruntime.so")
     return result
 
 
