@@ -74,6 +74,7 @@ class Printer {
     ports();
     roles();
     host_steps();
+    quantized_nodes();
     transfers();
     all_ ? every_kernel() : kinds_of_kernel();
     memory();
@@ -134,6 +135,22 @@ class Printer {
     Table table("<<<");
     for (const Node& node : it_.nodes) {
       if (node.role == Role::Host) table.add({node.op_type, label_of(node), node.reason});
+    }
+    table.print(most_rows_);
+  }
+
+  /// Those that are not in 8 bits come first, since a long table is cut.
+  void quantized_nodes() const {
+    std::map<std::string, std::vector<const Node*>, std::greater<>> by_reason;
+    for (const Node& node : it_.nodes) {
+      if (node.role == Role::Kernel && !node.reason.empty())
+        by_reason[node.reason].push_back(&node);
+    }
+    if (by_reason.empty()) return;
+    heading("Quantised products");
+    Table table("<<<");
+    for (const auto& [reason, nodes] : by_reason) {
+      for (const Node* node : nodes) table.add({node->op_type, label_of(*node), reason});
     }
     table.print(most_rows_);
   }

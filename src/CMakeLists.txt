@@ -47,7 +47,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/cuda_libraries.cmake)
 
 # NVRTC compiles these at run time, from a copy inside the library.
 file(GLOB device_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cuda/kernels/*)
-list(APPEND device_files base/minifloat.h ir/cell.h ir/scalar.h)
+list(APPEND device_files base/minifloat.h ir/boxes.h ir/cell.h ir/scalar.h)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded/device_files.inc)
 add_custom_command(OUTPUT ${embedded} DEPENDS ${device_files} cuda/jit/embed.cmake VERBATIM
   COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} "-DFILES=${device_files}"

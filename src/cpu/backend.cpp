@@ -239,10 +239,13 @@ class CpuBackend final : public Backend {
     return ir::in_float32_family(dtype);
   }
 
+  ir::ByteSupport byte_support() const override {
+    return {.integers = true, .fewest_channels = 8, .channel_unit = 4, .sums_activations = true};
+  }
+
   void adapt(ir::Graph& graph) const override {
     graph.rewrite([](ir::Value value) -> std::optional<ir::Value> {
-      for (const auto rule :
-           {as_integer_gemm, as_float_convolution, with_phases_as_channels, with_float32_scales}) {
+      for (const auto rule : {with_phases_as_channels, with_float32_scales}) {
         if (const std::optional<ir::Value> better = rule(value)) return better;
       }
       return std::nullopt;

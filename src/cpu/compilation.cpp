@@ -47,6 +47,8 @@ auto compiler_of(const ir::Sort&) { return compile_sort; }
 auto compiler_of(const ir::Scan&) { return compile_scan; }
 auto compiler_of(const ir::Recurrent&) { return compile_recurrent; }
 auto compiler_of(const ir::Nms&) { return compile_nms; }
+auto compiler_of(const ir::RoiAlign&) { return compile_roi_align; }
+auto compiler_of(const ir::Fft&) { return compile_fft; }
 
 }  // namespace
 

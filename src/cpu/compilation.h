@@ -45,6 +45,19 @@ class Compilation {
   size_t anchor_ = 0;             ///< The kind of the step being compiled.
 };
 
+/// What the kernel of an anchor without an epilogue keeps of its step.
+struct DenseStep {
+  DenseStep(const ir::Step& step, Compilation& compilation)
+      : step(step), buffers(compilation.buffers()) {}
+
+  Operand operand(const ir::Strided& strided, Symbols symbols) const {
+    return {strided, buffers[strided.buffer].dtype, symbols};
+  }
+
+  const ir::Step& step;
+  const std::vector<ir::Buffer>& buffers;
+};
+
 /// Whether an operand is a constant whose place and shape depend on no symbol.
 bool is_fixed(const ir::Strided& operand, std::span<const ir::Buffer> buffers);
 

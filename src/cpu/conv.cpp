@@ -222,11 +222,12 @@ class ConvLaunch final : public Launch {
           row_(row),
           column_(column),
           columns_(std::min(launch.blocking_.block_columns, weights_.columns - column)),
-          sums_{scratch + launch.sums_, launch.blocking_.c_pitch, weights_.kernel.element_size},
-          input_(launch.geometry_, weights_, phase,
-                 launch.x_.data(workspace) +
-                     (weights_.depthwise ? column : matrix * weights_.depth) * sums_.column_pitch,
-                 launch.x_.pitches[0], row, scratch + launch.staging_) {}
+          sums_{scratch + launch.sums_, launch.blocking_.c_pitch, weights_.kernel.sum_size},
+          input_(
+              launch.geometry_, weights_, phase,
+              launch.x_.data(workspace) + (weights_.depthwise ? column : matrix * weights_.depth) *
+                                              weights_.kernel.element_size,
+              launch.x_.pitches[0], row, scratch + launch.staging_) {}
 
     void run() {
       const Packing& packing = weights_.packing;

@@ -124,5 +124,7 @@ std::unique_ptr<Kernel> compile_sort(const ir::Step& step, Compilation& compilat
 std::unique_ptr<Kernel> compile_scan(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_recurrent(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_nms(const ir::Step& step, Compilation& compilation);
+std::unique_ptr<Kernel> compile_roi_align(const ir::Step& step, Compilation& compilation);
+std::unique_ptr<Kernel> compile_fft(const ir::Step& step, Compilation& compilation);
 
 }  // namespace subito::cpu

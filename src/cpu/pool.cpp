@@ -56,7 +56,7 @@ class PoolLaunch final : public Launch {
         epilogue_(plan.epilogue, symbols, worker_),
         averages_(plan.pool.kind != ir::Pool::Kind::Max),
         combine_(function_loop(averages_ ? ir::Fn::Add : ir::Fn::Max, plan.dtype)),
-        divide_(function_loop(ir::Fn::Div, plan.dtype)),
+        divide_(averages_ ? function_loop(ir::Fn::Div, plan.dtype) : nullptr),
         identity_(fold_identity(averages_ ? ir::Fn::Add : ir::Fn::Max, plan.dtype)),
         size_(size_of(plan.dtype)),
         width_(std::min<int64_t>(x_.shape[1], kTileElements / 4)) {

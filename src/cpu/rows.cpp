@@ -14,21 +14,11 @@ namespace {
 /// What these anchors have in common: rows along an axis of the result, shared out in runs.
 class RowLaunch : public Launch {
  public:
-  struct Setup {
-    Setup(const ir::Step& step, Compilation& compilation)
-        : step(step), buffers(compilation.buffers()) {}
-
-    Operand operand(const ir::Strided& strided, Symbols symbols) const {
-      return {strided, buffers[strided.buffer].dtype, symbols};
-    }
-
-    const ir::Step& step;
-    const std::vector<ir::Buffer>& buffers;
-  };
+  using Setup = DenseStep;
 
   void run(const Workspace& workspace) const final {
     const int64_t rows = checked_product(result_.shape) / result_.shape.back();
-    const int64_t run = ceil_div(4096, length_);
+    const int64_t run = ceil_div(4096, std::max<int64_t>(length_, 1));
     workspace.for_each(ceil_div(rows, run), 8 * static_cast<double>(rows * length_),
                        [&](int64_t task, std::byte* scratch) {
                          for (int64_t row = task * run; row < std::min((task + 1) * run, rows);
@@ -71,6 +61,15 @@ uint64_t rank_of(T x) {
   }
 }
 
+struct Entry {
+  uint64_t rank;
+  int64_t position;
+
+  bool operator<(const Entry& other) const {
+    return rank != other.rank ? rank < other.rank : position < other.position;
+  }
+};
+
 class SortLaunch final : public RowLaunch {
  public:
   SortLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
@@ -79,14 +78,6 @@ class SortLaunch final : public RowLaunch {
   }
 
  private:
-  struct Entry {
-    uint64_t rank;
-    int64_t position;
-    bool operator<(const Entry& other) const {
-      return rank != other.rank ? rank < other.rank : position < other.position;
-    }
-  };
-
   template <class T>
   Entry entry_of(const T* x, int64_t position) const {
     return {rank_of(x[position]) ^ (descending_ ? ~uint64_t{0} : 0), position};
@@ -173,37 +164,58 @@ class ScanLaunch final : public RowLaunch {
 class NmsLaunch final : public RowLaunch {
  public:
   NmsLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
-      : RowLaunch(plan, symbols, 1),
-        boxes_(plan.operand(plan.step.operands[0], symbols)),
-        threshold_(plan.operand(plan.step.operands[2], symbols)),
-        limit_(plan.operand(plan.step.operands[3], symbols)) {
-    worker_.reserve(checked_mul(length_, sizeof(Box)));
+      : RowLaunch(plan, symbols, 1), centered_(std::get<ir::Nms>(plan.step.anchor).centered) {
+    for (const ir::Strided& operand : plan.step.operands)
+      operands_.push_back(plan.operand(operand, symbols));
+    worker_.reserve(checked_mul(length_, sizeof(Entry)));
+    kept_ = worker_.reserve(checked_mul(result_.shape.back(), sizeof(ir::Box)));
   }
 
  private:
-  using Box = std::array<float, 4>;
-
-  void run_row(const Workspace& workspace, int64_t row, std::byte* scratch) const override {
-    const Box* boxes = reinterpret_cast<const Box*>(boxes_.data(workspace)) + row * length_;
-    const std::byte* eligible = input_row(workspace, row);
-    const float threshold = *reinterpret_cast<const float*>(threshold_.data(workspace));
-    const int64_t limit = *reinterpret_cast<const int64_t*>(limit_.data(workspace));
-    auto* keeps = reinterpret_cast<bool*>(result_row(workspace, row));
-    auto* kept = reinterpret_cast<Box*>(scratch);
-    int64_t count = 0;
-    for (int64_t i = 0; i < length_; ++i) {
-      const auto overlaps = [&](const Box& better) {
-        return ir::boxes_overlap(better.data(), boxes[i].data(), threshold);
-      };
-      keeps[i] = eligible[i] != std::byte{0} && count < limit &&
-                 std::none_of(kept, kept + count, overlaps);
-      if (keeps[i]) kept[count++] = boxes[i];
-    }
+  template <class T>
+  const T* operand(const Workspace& workspace, size_t index) const {
+    return reinterpret_cast<const T*>(operands_[index].data(workspace));
   }
 
-  Operand boxes_;
-  Operand threshold_;
-  Operand limit_;
+  Entry* list_candidates(const Workspace& workspace, int64_t row, Entry* next) const {
+    const auto* scores = reinterpret_cast<const float*>(input_row(workspace, row));
+    const bool has_floor = operands_.size() > 4;
+    const float floor = has_floor ? *operand<float>(workspace, 4) : 0;
+    for (int64_t i = 0; i < length_; ++i) {
+      if (!has_floor || scores[i] > floor) *next++ = {~rank_of(scores[i]), i};
+    }
+    return next;
+  }
+
+  void run_row(const Workspace& workspace, int64_t row, std::byte* scratch) const override {
+    const float* boxes = operand<float>(workspace, 0) + row / x_.shape[1] * length_ * 4;
+    const float threshold = *operand<float>(workspace, 2);
+    const int64_t limit = std::min(*operand<int64_t>(workspace, 3), result_.shape.back());
+    auto* const chosen = reinterpret_cast<int64_t*>(result_row(workspace, row));
+    auto* const kept = reinterpret_cast<ir::Box*>(scratch + kept_);
+    auto* const candidates = reinterpret_cast<Entry*>(scratch);
+    Entry* const end = list_candidates(workspace, row, candidates);
+    int64_t count = 0;
+    for (Entry *next = candidates, *sorted = candidates; next != end && count < limit; ++next) {
+      // The limit is often reached long before the last candidate.
+      if (next == sorted) {
+        sorted += std::min(end - next, 2 * (limit + (next - candidates)));
+        std::nth_element(next, sorted, end);
+        std::sort(next, sorted);
+      }
+      const ir::Box box = ir::Box::read(boxes + next->position * 4, centered_);
+      if (std::any_of(kept, kept + count,
+                      [&](const ir::Box& better) { return better.overlaps(box, threshold); }))
+        continue;
+      kept[count] = box;
+      chosen[count++] = next->position;
+    }
+    std::fill(chosen + count, chosen + result_.shape.back(), -1);
+  }
+
+  bool centered_;
+  std::vector<Operand> operands_;
+  int64_t kept_ = 0;
 };
 
 }  // namespace

@@ -21,24 +21,48 @@ class CudaBackend : public Backend {
         modules_(budget_.gpu(), cache_, budget_.counters()),
         tuner_(options_, budget_, modules_, cache_) {}
 
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+  ~CudaBackend() override { closing_.emplace(); }
+
   Device device() const override { return Device::cuda(options_.device_index); }
 
   bool has_attention(DType dtype, int64_t head_size, int64_t value_size) const override {
     return has_attention_kernel(plan_options_, dtype, head_size, value_size);
   }
 
+  ir::ByteSupport byte_support() const override {
+    return {.integers = plan_options_.gpu.has_tensor_cores(DType::Int8),
+            .e4m3 = plan_options_.gpu.has_tensor_cores(DType::Float8E4M3FN) && options_.use_tf32,
+            .signed_input = true};
+  }
+
   void adapt(ir::Graph& graph) const override {
     fold_conv_taps(graph);
-    if (plan_options_.gpu.has_tensor_cores()) merge_conv_groups(graph, options_.use_tf32);
+    merge_conv_groups(graph, [&](DType dtype, bool exact) {
+      return plan_options_.uses_tensor_cores(dtype, exact);
+    });
   }
 
   std::shared_ptr<const Program> compile(ir::Schedule schedule) override {
-    KernelPlan plan = plan_kernels(std::move(schedule), plan_options_);
-    std::optional<Tuner::Pause> pause;
-    if (options_.memory_limit != 0) pause.emplace(tuner_);
-    auto program = std::make_shared<CudaProgram>(std::move(plan), modules_, weights_);
-    if (budget_.counters().runs == 0) tuner_.start_libraries(*program);
+    auto program = std::make_shared<CudaProgram>(plan_kernels(std::move(schedule), plan_options_));
+    if (unloaded_)
+      unloaded_->push_back(program);
+    else
+      load(*program);
     return program;
+  }
+
+  void compile_together(const std::function<void()>& work) override {
+    unloaded_.emplace();
+    work();
+    const auto programs = *std::exchange(unloaded_, std::nullopt);
+    std::vector<std::string> sources;
+    for (const auto& program : programs) {
+      if (programs.size() > 1) std::ranges::move(program->sources(), std::back_inserter(sources));
+    }
+    const auto modules = modules_.load(sources, ModuleCache::For::Request);
+    for (const auto& program : programs) load(*program);
   }
 
   std::unique_ptr<Context> make_context() override {
@@ -48,6 +72,15 @@ class CudaBackend : public Backend {
   }
 
  private:
+  void load(CudaProgram& program) {
+    std::optional<Tuner::Pause> pause;
+    if (options_.memory_limit != 0) pause.emplace(tuner_);
+    program.load(modules_, weights_);
+    if (budget_.counters().runs == 0) tuner_.start_libraries(program);
+  }
+
+  std::optional<RelaxedCapture>
+      closing_;  ///< First, so that it covers the release of library plans.
   CudaOptions options_;
   Budget budget_;
   WeightAccount weights_{budget_};
@@ -55,6 +88,7 @@ class CudaBackend : public Backend {
   DiskCache cache_;
   ModuleCache modules_;
   Tuner tuner_;
+  std::optional<std::vector<std::shared_ptr<CudaProgram>>> unloaded_;  ///< In `compile_together`.
 };
 
 }  // namespace

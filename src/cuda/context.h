@@ -85,6 +85,7 @@ class CudaContext : public Context {
   /// Keeps all that a captured run uses, since that graph may be replayed at any time.
   void pin(const std::shared_ptr<const Program>& program, const ShapeState& state);
 
+  std::optional<UseGpu> closing_;  ///< First, so that it covers the release of all the others.
   Budget budget_;
   const Gpu& gpu_;
   CudaOptions options_;

@@ -46,6 +46,15 @@ uint32_t declared_fixed_axes(const ValueInfo& info) {
   return axes;
 }
 
+/// A decoder's mask covers the past and the new tokens, and exporters name its axis as their sum.
+int64_t placeholder_size(const DeclaredAxis& axis, int64_t open_size) {
+  if (const auto* size = std::get_if<int64_t>(&axis)) return *size;
+  const auto* name = std::get_if<std::string>(&axis);
+  const bool is_sum =
+      name != nullptr && (name->find('+') != std::string::npos || name->starts_with("total"));
+  return is_sum ? 2 * open_size : open_size;
+}
+
 /// A stand-in for each input that declares a dtype and a rank, or nothing if a needed one does not.
 std::optional<std::vector<Binding>> placeholder_inputs(const onnx::Model& model, const Plan& plan,
                                                        int64_t open_size) {
@@ -59,7 +68,7 @@ std::optional<std::vector<Binding>> placeholder_inputs(const onnx::Model& model,
     }
     std::vector<int64_t> shape;
     for (const DeclaredAxis& axis : *info.shape) {
-      shape.push_back(std::holds_alternative<int64_t>(axis) ? std::get<int64_t>(axis) : open_size);
+      shape.push_back(placeholder_size(axis, open_size));
     }
     inputs.push_back(
         {port.slot, placeholder(info.dtype, std::move(shape), declared_fixed_axes(info))});
@@ -160,7 +169,38 @@ Engine::Engine(onnx::Model model, const SessionOptions& options, const BackendFa
       backend_(make_backend(options, counters_)),
       shared_{model_, *backend_, *counters_, GraphCompiler(*backend_, options, make_backend)} {}
 
-void Engine::prepare(const Plan& plan, Observer* observer) {
+void Engine::prepare() {
+  const std::shared_ptr<const Plan> plan = whole_plan();
+  backend_->compile_together([&] {
+    prepare_first_segment(*plan, nullptr);
+    for (const int64_t size : kPlaceholderSizes) {
+      if (rehearse(*plan, size)) return;
+    }
+  });
+}
+
+bool Engine::rehearse(const Plan& plan, int64_t size) {
+  bool is_faultless = true;
+  for (const bool flags : {false, true}) {
+    Counters unseen;
+    auto owned = std::make_unique<DryRun>(size, flags);
+    const DryRun& dry_run = *owned;
+    Interpreter interpreter(shared_, std::move(owned), unseen);
+    try {
+      if (const auto inputs = placeholder_inputs(model_, plan, size))
+        interpreter.rehearse(plan, *inputs);
+    } catch (const NeedsRequest&) {  // NOLINT(bugprone-empty-catch): the rest waits for one.
+    } catch (const Error& error) {
+      // No request need have these sizes, or take this branch.
+      if (error.code() == ErrorCode::DeviceFailure) throw;
+      is_faultless = false;
+    }
+    if (!dry_run.has_read_flags()) break;
+  }
+  return is_faultless;
+}
+
+void Engine::prepare_first_segment(const Plan& plan, Observer* observer) {
   const bool requests_differ =
       !model_.overridable.empty() || std::ranges::any_of(model_.graph.inputs, has_open_sizes);
   std::vector<Error> errors;
@@ -219,7 +259,7 @@ std::vector<Value> Engine::run(std::vector<Binding> inputs, std::vector<Slot> ou
 Explanation Engine::explain() {
   const std::shared_ptr<const Plan> plan = whole_plan();
   Explainer explainer(model_, *plan, device(), "only a request can tell what becomes of it");
-  prepare(*plan, &explainer);
+  prepare_first_segment(*plan, &explainer);
   explainer.expect_host_steps(plan->main);
   Explanation explanation = std::move(explainer).finish();
   for (Explanation::Segment& segment : explanation.segments) segment.runs = 0;

@@ -22,9 +22,9 @@ class Engine {
   Device device() const { return backend_->device(); }
   const Counters& counters() const { return *counters_; }
 
-  /// Compiles the first segment for the model's own outputs before any request has come, if the
+  /// Compiles the segments for the model's own outputs before any request has come, as far as the
   /// declared inputs tell enough. Throws what is wrong with the model whatever the request.
-  void prepare() { prepare(*whole_plan(), nullptr); }
+  void prepare();
 
   /// Computes `outputs`, any values of the main graph, to where `requests` say: the host or the
   /// engine's device. An optional input
@@ -32,7 +32,7 @@ class Engine {
   std::vector<Value> run(std::vector<Binding> inputs, std::vector<Slot> outputs,
                          std::span<const OutputRequest> requests, const RunOptions& options);
 
-  /// Tells of the segment that `prepare` compiles.
+  /// Tells of the first segment.
   Explanation explain();
   /// Runs a request for every output, on the host.
   Explanation explain(std::vector<Binding> inputs, std::span<const OutputRequest> requests);
@@ -51,7 +51,9 @@ class Engine {
   std::shared_ptr<const Plan> whole_plan() { return plan_for({output_slots(), {}}); }
   /// Completes the inputs too.
   std::shared_ptr<const Plan> plan_for(std::vector<Binding>& inputs, std::vector<Slot> outputs);
-  void prepare(const Plan& plan, Observer* observer);
+  void prepare_first_segment(const Plan& plan, Observer* observer);
+  /// Returns whether dry runs with this for every open size found no fault.
+  bool rehearse(const Plan& plan, int64_t size);
   /// Calls `work` with an interpreter, and again if it lacked memory that idle interpreters or
   /// variants could give up.
   template <class Work>

@@ -89,14 +89,4 @@ struct Cell {
   }
 };
 
-/// Whether two boxes of `Nms` have an intersection over union above `threshold`.
-inline bool boxes_overlap(const float* a, const float* b, float threshold) {
-  const float height = ::fminf(a[2], b[2]) - ::fmaxf(a[0], b[0]);
-  const float width = ::fminf(a[3], b[3]) - ::fmaxf(a[1], b[1]);
-  if (height <= 0 || width <= 0) return false;
-  const float shared = height * width;
-  const float both = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]);
-  return shared / (both - shared) > threshold;
-}
-
 }  // namespace subito::ir

@@ -39,6 +39,12 @@ struct ProvenanceEdge {
   std::shared_ptr<const Origin> to;
 };
 
+/// What a pass decided about an ONNX node, for its user to read.
+struct Remark {
+  std::shared_ptr<const Origin> origin;
+  std::string_view text;  ///< A string literal.
+};
+
 /// The result of a node. It is a handle, valid until `Graph::prune` drops the node.
 class Value {
  public:
@@ -133,6 +139,9 @@ class Graph {
   /// Of all rewrites so far, in order.
   const std::vector<ProvenanceEdge>& provenance_edges() const { return provenance_edges_; }
 
+  void remark(Value value, std::string_view text) { remarks_.push_back({value.origin(), text}); }
+  const std::vector<Remark>& remarks() const { return remarks_; }
+
  private:
   void destroy(Value value);
   const Type* share(Type type, std::span<const Value> operands);
@@ -148,6 +157,7 @@ class Graph {
   Assumptions assumptions_;
   std::shared_ptr<const Origin> origin_;
   std::vector<ProvenanceEdge> provenance_edges_;
+  std::vector<Remark> remarks_;
 };
 
 /// Throws an internal error if a node breaks its op's contract or has a stale type.

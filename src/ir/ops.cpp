@@ -73,11 +73,14 @@ constexpr std::array<std::string_view, std::variant_size_v<Op>> kOpNames{
     "input",     "constant", "index",  "pointwise",        "cast",    "reshape",
     "view",      "pad",      "concat", "gather",           "scatter", "reduce",
     "softmax",   "norm",     "matmul", "quantized_matmul", "conv",    "pool",
-    "attention", "sort",     "scan",   "recurrent",        "nms"};
+    "attention", "sort",     "scan",   "recurrent",        "nms",     "roi_align",
+    "fft"};
 
 bool compatible(DType a, DType b) {
   return a == b || (in_float32_family(a) && in_float32_family(b));
 }
+
+bool is_wide_float(DType dtype) { return dtype == DType::Float32 || dtype == DType::Float64; }
 
 bool has_axis(const Type& type, int axis) { return axis >= 0 && axis < std::ssize(type.shape); }
 
@@ -116,6 +119,11 @@ Shape window_shape(const Type& x, const Dim& channels, const std::vector<WindowA
   return shape;
 }
 
+DType product_of(const Type& a, const Type& b) {
+  ensure(b.dtype == (is_byte_integer(a.dtype) ? DType::Int8 : a.dtype), "a product's dtypes agree");
+  return product_dtype(a.dtype);
+}
+
 Type type_of(const Input& op, Operands /*operands*/) { return op.type; }
 
 Type type_of(const Constant& op, Operands /*operands*/) {
@@ -145,6 +153,8 @@ Type type_of(const Cast& op, Operands operands) {
   const Type& x = sole(operands);
   ensure(op.mode != Cast::Mode::Bits || element_size(op.dtype) == element_size(x.dtype),
          "a cast of bits keeps the size");
+  ensure(op.mode != Cast::Mode::Round || (in_float32_family(x.dtype) && is_byte_integer(op.dtype)),
+         "a rounding cast goes from a float to a byte");
   return {op.dtype, x.shape};
 }
 
@@ -218,15 +228,12 @@ Type type_of(const Norm& op, Operands operands) {
 
 Type type_of(const MatMul& /*op*/, Operands operands) {
   ensure(operands.size() == 2, "a matmul has two operands");
-  const bool of_bytes = operands[0]->dtype == DType::UInt8 && operands[1]->dtype == DType::Int8;
-  ensure(of_bytes || operands[0]->dtype == operands[1]->dtype,
-         "a matmul's operands have one dtype");
   const Shape& a = operands[0]->shape;
   const Shape& b = operands[1]->shape;
   ensure(a.size() >= 2 && a.size() == b.size() && a.back() == b[b.size() - 2] &&
              std::equal(a.begin(), a.end() - 2, b.begin()),
          "a matmul's operands line up");
-  Type result{of_bytes ? DType::Int32 : operands[0]->dtype, a};
+  Type result{product_of(*operands[0], *operands[1]), a};
   result.shape.back() = b.back();
   return result;
 }
@@ -250,13 +257,12 @@ Type type_of(const QuantizedMatMul& op, Operands operands) {
 }
 
 Type type_of(const Conv& op, Operands operands) {
-  ensure(operands.size() == 2 && operands[0]->dtype == operands[1]->dtype,
-         "a conv has two operands of one dtype");
+  ensure(operands.size() == 2, "a conv has two operands");
   const Type& x = *operands[0];
   const Shape& w = operands[1]->shape;
   ensure(w.size() == op.window.size() + 3 && constant_shape(w),
          "a conv's weights have known sizes");
-  Type result{x.dtype, window_shape(x, w[0] * w[1], op.window)};
+  Type result{product_of(x, *operands[1]), window_shape(x, w[0] * w[1], op.window)};
   ensure(x.shape[1] == w[0] * w[2], "a conv's operands have the same channels");
   for (size_t a = 0; a < op.window.size(); ++a) {
     ensure(w[a + 3] == op.window[a].taps, "a conv's weights fill its window");
@@ -316,8 +322,7 @@ Type type_of(const Recurrent& op, Operands operands) {
   const Dim& hidden = operands[1]->shape[2];
   const Dim directions = std::ssize(op.cells);
   const Dim gates = hidden * op.cells[0].gates();
-  ensure((dtype == DType::Float32 || dtype == DType::Float64) &&
-             *operands[0] == Type{dtype, {steps, directions, batch, gates}} &&
+  ensure(is_wide_float(dtype) && *operands[0] == Type{dtype, {steps, directions, batch, gates}} &&
              *operands[1] == Type{dtype, {directions, gates, hidden}} &&
              *operands[2] == Type{dtype, {directions, 3, hidden}} &&
              *operands[3] == Type{dtype, {2, directions, batch, hidden}} &&
@@ -326,14 +331,35 @@ Type type_of(const Recurrent& op, Operands operands) {
   return {dtype, {steps + 2, directions, batch, hidden}};
 }
 
-Type type_of(const Nms& /*op*/, Operands operands) {
-  ensure(operands.size() == 4 && operands[1]->shape.size() == 2, "suppression has four operands");
+Type type_of(const Nms& op, Operands operands) {
+  ensure((operands.size() == 4 || operands.size() == 5) && operands[1]->shape.size() == 3,
+         "suppression has four or five operands");
   const Shape& shape = operands[1]->shape;
-  ensure(*operands[0] == Type{DType::Float32, {shape[0], shape[1], 4}} &&
-             operands[1]->dtype == DType::Bool && *operands[2] == Type{DType::Float32, {}} &&
-             *operands[3] == Type{DType::Int64, {}},
+  const Type number{DType::Float32, {}};
+  ensure(*operands[0] == Type{DType::Float32, {shape[0], shape[2], 4}} &&
+             operands[1]->dtype == DType::Float32 && *operands[2] == number &&
+             *operands[3] == Type{DType::Int64, {}} &&
+             (operands.size() == 4 || *operands[4] == number),
          "suppression's operands line up");
-  return *operands[1];
+  return {DType::Int64, {shape[0], shape[1], op.count}};
+}
+
+Type type_of(const RoiAlign& op, Operands operands) {
+  ensure(operands.size() == 3 && operands[0]->shape.size() == 4 && operands[2]->shape.size() == 1,
+         "region pooling has three operands");
+  const Type& x = *operands[0];
+  const Dim& regions = operands[2]->shape[0];
+  ensure(is_wide_float(x.dtype) && *operands[1] == Type{x.dtype, {regions, 4}} &&
+             operands[2]->dtype == DType::Int64,
+         "region pooling's operands line up");
+  return {x.dtype, {regions, op.rows, op.columns, x.shape[3]}};
+}
+
+Type type_of(const Fft& op, Operands operands) {
+  const Type& z = sole(operands);
+  ensure(is_wide_float(z.dtype) && z.shape.size() == 3 && (z.shape[2] == 1 || z.shape[2] == 2),
+         "a signal is rows of real or complex numbers");
+  return {z.dtype, {z.shape[0], op.bins, 2}};
 }
 
 }  // namespace
@@ -358,6 +384,11 @@ std::string_view name_of(const Op& op) {
 }
 
 const FnInfo& info(Fn fn) { return kFunctions[static_cast<size_t>(fn)]; }
+
+DType product_dtype(DType operand) {
+  if (is_byte_integer(operand)) return DType::Int32;
+  return operand == DType::Float8E4M3FN ? DType::Float32 : operand;
+}
 
 bool in_float32_family(DType dtype) {
   return dtype == DType::Float32 || dtype == DType::Float16 || dtype == DType::BFloat16;

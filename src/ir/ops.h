@@ -16,6 +16,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include "ir/boxes.h"
 #include "ir/cell.h"
 #include "ir/dim.h"
 #include "ir/scalar.h"
@@ -73,6 +74,9 @@ struct Cast {
     Convert,
     Saturate,  ///< A float too large for a narrow float type becomes its largest.
     Bits,      ///< Keeps the bits, between types of one size.
+    /// From the float32 family to the nearest int8 or uint8, with ties to even. NaN gives the
+    /// lowest.
+    Round,
   };
   DType dtype = DType::Float32;
   Mode mode = Mode::Convert;
@@ -168,7 +172,8 @@ struct Norm {
 };
 
 /// ([batch..., M, K], [batch..., K, N]) of one dtype: the float32 family, float64, or a 32-bit or
-/// 64-bit integer. For the CPU's `Backend::adapt` alone, uint8 by int8 gives int32.
+/// 64-bit integer. Where the back end has `ByteSupport`, int8 or uint8 by int8 gives int32, and
+/// E4M3 by E4M3 gives float32.
 struct MatMul {
   /// Forbids TF32 and `Precision`, for products that stand in for exact arithmetic.
   bool exact = false;
@@ -209,8 +214,9 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
-/// (x [N, C, spatial...]) with the windows of `Conv`, over the float32 family or float64. Taps
-/// outside x are left out, except that `AverageWithPads` counts those inside the pads.
+/// (x [N, C, spatial...]) with the windows of `Conv`, over the float32 family or float64, or for
+/// `Max` over int8 or uint8. Taps outside x are left out, except that `AverageWithPads` counts
+/// those inside the pads.
 struct Pool {
   enum class Kind { Max, Average, AverageWithPads };
   Kind kind = Kind::Max;
@@ -268,19 +274,32 @@ struct Recurrent {
   bool operator==(const Recurrent&) const = default;
 };
 
-/// Greedy non-maximum suppression. Operands:
-///   boxes     [G, N, 4] float32  (low y, low x, high y, high x), best score first
-///   eligible  [G, N] bool
-///   threshold [] float32         a box goes if its IoU with a kept one exceeds this
-///   limit     [] int64           the most boxes to keep in a group
-/// The result is [G, N] bool: which are kept.
+/// Greedy non-maximum suppression, for each image and class. Operands:
+///   boxes   [B, N, 4] float32  as `Box::read` takes them
+///   scores  [B, C, N] float32
+///   overlap [] float32         a box goes if its IoU with a kept one exceeds this
+///   limit   [] int64           the most boxes to keep
+///   floor   [] float32         optional: a box must score more than this
+/// The result is [B, C, count] int64: the boxes that are kept, in the order of `Sort`, and then -1.
 struct Nms {
+  Dim count;
+  bool centered = false;
   bool operator==(const Nms&) const = default;
+};
+
+/// (z [rows, samples, parts]) in float32 or float64 gives [rows, bins, 2]: the first bins of the
+/// Fourier transform, not scaled. A real signal has one part and a complex one two. Neither
+/// `samples` nor `bins` exceeds `length`, up to which the signal goes on with zeros.
+struct Fft {
+  Dim length;
+  Dim bins;
+  int sign = -1;  ///< Of the exponent.
+  bool operator==(const Fft&) const = default;
 };
 
 using Op = std::variant<Input, Constant, Index, Pointwise, Cast, Reshape, View, Pad, Concat, Gather,
                         Scatter, Reduce, Softmax, Norm, MatMul, QuantizedMatMul, Conv, Pool,
-                        Attention, Sort, Scan, Recurrent, Nms>;
+                        Attention, Sort, Scan, Recurrent, Nms, RoiAlign, Fft>;
 
 /// The result's type. Throws an internal error if the operands break the op's contract.
 Type infer(const Op& op, std::span<const Type* const> operands);
@@ -299,5 +318,10 @@ const FnInfo& info(Fn fn);
 
 /// Float16, bfloat16 or float32.
 bool in_float32_family(DType dtype);
+
+inline bool is_byte_integer(DType dtype) { return dtype == DType::Int8 || dtype == DType::UInt8; }
+
+/// The dtype of a `MatMul` or `Conv` whose first operand has this one.
+DType product_dtype(DType operand);
 
 }  // namespace subito::ir

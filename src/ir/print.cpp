@@ -40,7 +40,7 @@ std::string attributes(const Variant& op) {
           [](const Pad& pad) { return to_string(pad.before); },
           [](const Cast& cast) {
             return std::string(
-                std::array{"", "saturate", "bits"}.at(static_cast<size_t>(cast.mode)));
+                std::array{"", "saturate", "bits", "round"}.at(static_cast<size_t>(cast.mode)));
           },
           [](const Concat& concat) { return std::to_string(concat.axis); },
           [](const Gather& gather) {

@@ -20,6 +20,8 @@ struct Buffer {
   int index = 0;      ///< Which input or output. Those are dense and row-major.
   Tensor constant{};  ///< May be read-only and not aligned.
   std::shared_ptr<const Deferred> deferred{};  ///< As in `Constant`.
+
+  Dim bytes() const { return elements * static_cast<int64_t>(element_size(dtype)); }
 };
 
 /// `offset + sum(strides[a] * i[a])`, in elements. A stride may be zero or negative.
@@ -121,7 +123,7 @@ std::vector<uint32_t> varying_axes(const Region& region);
 /// no epilogue: their operands are dense and row-major, and so is `result`, which they write.
 struct Step {
   using Anchor = std::variant<std::monostate, MatMul, QuantizedMatMul, Conv, Pool, Attention, Sort,
-                              Scan, Recurrent, Nms>;
+                              Scan, Recurrent, Nms, RoiAlign, Fft>;
   Anchor anchor;
   std::vector<Strided> operands;
   Region region;

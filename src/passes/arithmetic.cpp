@@ -25,6 +25,18 @@ std::optional<Value> shorten_casts(Value value) {
     return x.as<Cast>() && x.as<Cast>()->mode == Cast::Mode::Convert;
   };
   const Value middle = value.operand(0);
+  if (value.as<Cast>()->mode == Cast::Mode::Bits && middle.as<Cast>() &&
+      middle.as<Cast>()->mode == Cast::Mode::Bits && middle.operand(0).dtype() == value.dtype() &&
+      is_integer(middle.dtype())) {
+    return middle.operand(0);
+  }
+  // A zero point that turned out to be zero.
+  if (value.as<Cast>()->mode == Cast::Mode::Round) {
+    const std::optional<WithNumber> sum = match_with_number(middle, Fn::Add);
+    if (!sum || sum->number != 0) return std::nullopt;
+    const Value steps = is(sum->value, Fn::Round) ? sum->value.operand(0) : sum->value;
+    return value.graph().add(value.op(), {steps});
+  }
   if (!converts(value) || !converts(middle)) return std::nullopt;
   const Value x = middle.operand(0);
   if (!holds_all(middle.dtype(), x.dtype())) return std::nullopt;

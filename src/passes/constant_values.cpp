@@ -44,7 +44,19 @@ double count_work(Value value) {
   if (const auto* pool = value.as<Pool>()) return elements * taps(pool->window);
   if (value.as<Attention>()) return (elements + count_elements(value.operand(0))) * size(1, 2);
   if (value.as<Recurrent>()) return elements * size(1, 1);
-  return value.as<Nms>() ? elements * size(1, 1) : 0;
+  if (const auto* align = value.as<RoiAlign>()) {
+    const double ratio = align->sampling_ratio;
+    return elements * (ratio > 0 ? ratio * ratio : size(0, 1) * size(0, 2));
+  }
+  return value.as<Nms>() ? elements * size(1, 2) : 0;
+}
+
+/// A product may yet take such weights as they are.
+bool widens_quantized_matrix(Value value) {
+  if (!value.as<Cast>() || element_size(value.dtype()) == 1) return false;
+  const DType from = value.operand(0).dtype();
+  return (is_byte_integer(from) || from == DType::Float8E4M3FN) &&
+         std::ranges::count_if(value.shape(), [](const Dim& size) { return size != 1; }) > 1;
 }
 
 }  // namespace
@@ -81,6 +93,7 @@ std::optional<ConstantValues::Cost> ConstantValues::weigh(Value value) {
       !std::ranges::all_of(mentioned_dims(value), &Dim::is_constant)) {
     return std::nullopt;
   }
+  if (most_elements_ < INT64_MAX && widens_quantized_matrix(value)) return std::nullopt;
   // A broadcast costs nothing until it is read, as by a sum. Then all of it counts.
   const bool is_view = value.as<View>() != nullptr;
   const double elements = count_elements(value);

@@ -38,6 +38,18 @@ inline constexpr int64_t kSmallConstant = 4096;
 /// `QuantizedMatMul`. It looks for what the import of DequantizeLinear gives, so it goes first.
 void recognize_quantized_matmuls(ir::Graph& graph);
 
+/// Quantisation moves back through pooling, concatenation and views, and cancels against a
+/// dequantisation that it meets. Dequantisation moves forward through a lookup.
+void move_quantization(ir::Graph& graph);
+
+/// Quantises to int8 or to uint8, whichever the back end prefers or needs no zero point.
+void choose_signs(ir::Graph& graph, const ir::ByteSupport& support);
+
+/// A MatMul or Conv of bytes less their zero points multiplies the bytes, and corrects the sums.
+/// With `of_floats`, so does one of dequantised bytes. Each gets a remark that says what became of
+/// it.
+void multiply_bytes(ir::Graph& graph, const ir::ByteSupport& support, bool of_floats);
+
 /// Constant scales and shifts of a convolution's channels go into its weights and one bias.
 void fold_batch_norms(ir::Graph& graph);
 /// Products of one matrix with several constant ones become one product and slices of it.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "ir/byte_support.h"
 #include "ir/graph.h"
 #include "ir/schedule.h"
 #include "subito/options.h"
@@ -17,6 +18,7 @@ struct Settings {
   /// `Backend::has_attention` and `Backend::adapt`. Either may be empty.
   std::function<bool(DType, int64_t, int64_t)> has_attention{};
   std::function<void(ir::Graph&)> adapt{};
+  ir::ByteSupport bytes{};
   /// Whether the schedule's large constants may be `ir::Deferred`.
   bool defers_weights = false;
 };

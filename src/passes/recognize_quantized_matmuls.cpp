@@ -42,14 +42,10 @@ struct Blocks {
 /// `(values - zero points) * scales`, perhaps rounded to a narrower float.
 std::optional<Blocks> match_blocks(Value real, int axis) {
   if (real.as<Cast>() && real.as<Cast>()->mode == Cast::Mode::Convert) real = real.operand(0);
-  if (!is(real, Fn::Mul) || real.dtype() != DType::Float32 || !real.operand(0).as<Cast>()) {
-    return std::nullopt;
-  }
+  if (!is(real, Fn::Mul) || real.dtype() != DType::Float32) return std::nullopt;
   const std::optional<Value> scales = per_block(real.operand(1), axis);
-  const Value steps = real.operand(0).operand(0);
-  if (!scales || !in_float32_family(scales->dtype()) || steps.dtype() != DType::Int32) {
-    return std::nullopt;
-  }
+  if (!scales || !in_float32_family(scales->dtype())) return std::nullopt;
+  const Value steps = real.operand(0);
   const bool is_shifted = is(steps, Fn::Sub);
   Blocks blocks{axis, under_casts(is_shifted ? steps.operand(0) : steps), *scales};
   const DType dtype = blocks.values.dtype();

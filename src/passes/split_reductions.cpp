@@ -125,6 +125,15 @@ std::vector<int> folded_axes(Value value) {
   return value.as<Reduce>() ? value.as<Reduce>()->axes : std::vector<int>();
 }
 
+/// What is left once long rows are folded is a small part of the work.
+bool folds_row_results(Value value) {
+  constexpr int64_t kLongRow = 128;
+  const Value rows = value.operand(0);
+  return value.as<Reduce>() && rows.as<Reduce>() &&
+         rows.as<Reduce>()->axes.back() == rows.rank() - 1 &&
+         rows.operand(0).dim(-1).lower_bound() >= kLongRow;
+}
+
 bool is_starved(Value x, const std::vector<int>& axes, const Order& order) {
   double blocks = 1;
   double elements = 1;
@@ -179,7 +188,7 @@ void split_reductions(Graph& graph) {
   std::unordered_map<Value, Order> starved;  // With the order of their operand's axes.
   for (const Value value : graph.values()) {
     const std::vector<int> axes = folded_axes(value);
-    if (axes.empty()) continue;
+    if (axes.empty() || folds_row_results(value)) continue;
     const Order& order = layouts.order(value.operand(0));
     if (is_starved(value.operand(0), axes, order)) starved.emplace(value, order);
   }

@@ -92,6 +92,7 @@ ValueRanges::Growth ValueRanges::widest_operand(Value value) const {
 
 ValueRanges::Growth ValueRanges::growth(Value value) const {
   if (is_bounded(value)) return Growth::Unit;
+  if (value.dtype() == DType::Float8E4M3FN) return Growth::None;
   if (only_moves(value)) return of(value.operand(0));
   if (const auto* op = value.as<Pointwise>()) return pointwise_growth(value, op->fn);
   const Growth widest = widest_operand(value);

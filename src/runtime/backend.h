@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/byte_support.h"
 #include "ir/schedule.h"
 #include "runtime/memory_plan.h"
 #include "subito/options.h"
@@ -130,11 +131,16 @@ class Backend {
   virtual ThreadPool* thread_pool() { return nullptr; }
   /// Whether there is a kernel for this `Attention`. If not, the passes decompose it.
   virtual bool has_attention(DType dtype, int64_t head_size, int64_t value_size) const = 0;
+  virtual ir::ByteSupport byte_support() const = 0;
   /// Rewrites that suit this device. They run after the precision is set and before the last
   /// folding of constants.
   virtual void adapt(ir::Graph& /*graph*/) const {}
   virtual std::shared_ptr<const Program> compile(ir::Schedule schedule) = 0;
   virtual std::unique_ptr<Context> make_context() = 0;
+
+  /// Runs `work`, which compiles programs and runs none. Their kernels are then compiled side by
+  /// side.
+  virtual void compile_together(const std::function<void()>& work) { work(); }
 };
 
 /// Makes the back end of the device that the options choose.

@@ -59,7 +59,7 @@ Candidates find_candidates(const ir::Schedule& schedule) {
       const ir::Buffer& buffer = schedule.buffers[index];
       if (buffer.kind != ir::Buffer::Kind::Temporary || seen[index]) continue;
       seen[index] = true;
-      const ir::Dim bytes = buffer.elements * static_cast<int64_t>(element_size(buffer.dtype));
+      const ir::Dim bytes = buffer.bytes();
       Candidate candidate{index, step, last_step[index], bytes, typical(bytes, schedule.examples)};
       if (live.size() == kMostPacked) {
         slotted.push_back(std::move(candidate));

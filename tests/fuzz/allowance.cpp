@@ -75,6 +75,7 @@ class MeteredBackend final : public Backend {
   bool has_attention(DType dtype, int64_t head_size, int64_t value_size) const override {
     return inner_->has_attention(dtype, head_size, value_size);
   }
+  ir::ByteSupport byte_support() const override { return inner_->byte_support(); }
   void adapt(ir::Graph& graph) const override { inner_->adapt(graph); }
   std::shared_ptr<const Program> compile(ir::Schedule schedule) override {
     return inner_->compile(std::move(schedule));

@@ -17,7 +17,7 @@ from subito import errors
 from text_models import floats, ints, parse
 
 X = {"x": floats(1, 80, 40)}
-LOOP = """g (float[n] x, int64 count) => (float[] y) {
+LOOP = """g (float[n] x, int64[] count) => (float[] y) {
     y = Loop(count, , x) <body = b (int64 i, bool go, float[] s) => (bool go, float[] next) {
         next = Tanh(s)
     }>

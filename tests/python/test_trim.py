@@ -18,7 +18,8 @@ from text_models import ints, parse
 MIB = 1 << 20
 
 # A row takes 2 MiB of working memory. A request goes on for as long as `count` says.
-MODEL = """g (float[rows, 1] x, int64 count) => (float[] y, float[] spun)
+# That has no declared rank, so nothing is compiled at load.
+MODEL = """g (float[rows, 1] x, int64[] count) => (float[] y, float[] spun)
         <float zero = {0}, int64[2] wide = {1, 262144}, int64 axis = {1}, int64[1] axes = {1}> {
     spread = Expand(x, wide)
     sums = CumSum(spread, axis)

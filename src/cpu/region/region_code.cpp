@@ -153,6 +153,8 @@ class Translator {
     if (cast.mode == ir::Cast::Mode::Bits) {
       return decode(encode(values_[operand], code_[operand].dtype), to);
     }
+    if (cast.mode == ir::Cast::Mode::Round)
+      return map(vector_loops().round_to_byte(to), to, {values_[operand]});
     const int value = convert(values_[operand], type_of(operand), register_type(to));
     return decode(encode(value, to, cast.mode == ir::Cast::Mode::Saturate), to);
   }

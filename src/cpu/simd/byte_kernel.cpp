@@ -133,13 +133,26 @@ struct IntegerGemm {
   /// A row of A as whole quads, cut into parts once for all the panels.
   using Row = uint32_t[Sum::kParts][kMostQuads];
 
-  static HWY_NOINLINE void stage(const std::byte* a, int64_t depth, Row& row) {
-    if (depth % kQuad != 0) row[0][depth / kQuad] = 0;
-    std::memcpy(row[0], a, depth);
-    for (int64_t q = 0; q < (depth + kQuad - 1) / kQuad; ++q) {
-      row[0][q] ^= kOffset<Sum>;
-      for (int p = Sum::kParts - 1; p >= 0; --p) row[p][q] = (row[0][q] >> (8 * p)) & Sum::kMask;
+  static HWY_INLINE void stage(const std::byte* a, int64_t depth, int64_t first, Row& row) {
+    const auto put = [&](int64_t q, uint32_t quad) {
+      for (int p = 0; p < Sum::kParts; ++p)
+        row[p][first + q] = ((quad ^ kOffset<Sum>) >> (8 * p)) & Sum::kMask;
+    };
+#pragma GCC ivdep
+    for (int64_t q = 0; q < depth / kQuad; ++q) {
+      uint32_t quad = 0;
+      std::memcpy(&quad, a + q * kQuad, kQuad);
+      put(q, quad);
     }
+    if (depth % kQuad == 0) return;
+    uint32_t last = 0;
+    std::memcpy(&last, a + depth / kQuad * kQuad, depth % kQuad);
+    put(depth / kQuad, last);
+  }
+
+  static HWY_NOINLINE void stage_taps(const Strip& strip, int r, int64_t offset, Row& row) {
+    for (int64_t t = 0; t < strip.taps; ++t)
+      stage(strip.a[t][r] + offset, strip.depth, t * strip.depth / kQuad, row);
   }
 
   template <int kHeight>
@@ -151,7 +164,7 @@ struct IntegerGemm {
       sums[i / kPanelVectors][i % kPanelVectors].clear();
     Sum offsets[kPanelVectors];  // What a row of zeros comes to.
     for (Sum& offset : offsets) offset.clear();
-    const int64_t quads = (strip.depth + kQuad - 1) / kQuad;
+    const int64_t quads = (strip.taps * strip.depth + kQuad - 1) / kQuad;
     const int64_t step = kQuad * strip.prefetch_step;
     for (int64_t q = 0; q < quads; ++q, b += kPanel, ahead += step) {
       prefetch(ahead);
@@ -185,8 +198,8 @@ struct IntegerGemm {
   static void run(const Strip& strip) {
     Row a[kHeight];
     for (int64_t i = 0; i < strip.repeats; ++i) {
-      for (int r = 0; r < kHeight; ++r) stage(strip.a[0][r] + i * strip.a_step, strip.depth, a[r]);
-      const std::byte* ahead = strip.prefetch + i * strip.depth * strip.prefetch_step;
+      for (int r = 0; r < kHeight; ++r) stage_taps(strip, r, i * strip.a_step, a[r]);
+      const std::byte* ahead = strip.prefetch + i * strip.taps * strip.depth * strip.prefetch_step;
       for (int64_t column = 0; column < strip.columns; column += kPanel) {
         const int64_t offset = column / kPanel * strip.panel_pitch;
         panel(strip, a, reinterpret_cast<const int32_t*>(strip.b + offset), ahead + offset,

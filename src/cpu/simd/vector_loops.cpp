@@ -336,6 +336,16 @@ HWY_INLINE void to_byte(const float* from, uint8_t* to) {
   }
 }
 
+template <int kLowest>
+HWY_INLINE void to_nearest_byte(const float* from, uint8_t* to) {
+  const hn::Rebind<uint8_t, Ints> bytes;
+  const Vector x = load(from);
+  const Vector within =
+      hn::Min(hn::IfThenElse(x > splat(kLowest), x, splat(kLowest)), splat(kLowest + 255));
+  // Floats of this size are integers, so the sum rounds, and has the byte in its last bits.
+  hn::StoreU(hn::DemoteTo(bytes, as_ints(within + splat(0x1.8p23F)) & splat_int(0xff)), bytes, to);
+}
+
 template <class From, class To, void (*kConvert)(const From*, To*)>
 void convert_rows(const LoopArguments& arguments) {
   const Tile in = arguments.in[0];
@@ -366,6 +376,11 @@ Loop convert(DType from, DType to) {
   if (from == Float32 && to == UInt8) return convert_rows<float, uint8_t, to_byte<uint8_t>>;
   if (from == Float32 && to == Int8) return convert_rows<float, uint8_t, to_byte<int8_t>>;
   return nullptr;
+}
+
+Loop round_to_byte(DType to) {
+  return to == DType::Int8 ? convert_rows<float, uint8_t, to_nearest_byte<-128>>
+                           : convert_rows<float, uint8_t, to_nearest_byte<0>>;
 }
 
 /// Covers each row with chunks, of which the last overlaps the one before.
@@ -437,8 +452,9 @@ void transpose(int64_t rows, int64_t columns, Tile from, Tile to) {
 }
 
 constexpr VectorLoops kLoops{
-    function, pair,      fold,      compare_and_select,
-    convert,  copy_rows, transpose, HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3};
+    function,           pair,      fold,
+    compare_and_select, convert,   round_to_byte,
+    copy_rows,          transpose, HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3};
 
 }  // namespace
 

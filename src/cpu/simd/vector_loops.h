@@ -17,6 +17,8 @@ struct VectorLoops {
   Loop (*compare_and_select)(ir::Fn compare);
   /// Always has float32 to and from float16 and bfloat16.
   Loop (*convert)(DType from, DType to);
+  /// `Cast::Mode::Round`.
+  Loop (*round_to_byte)(DType to);
 
   /// Copies `width` bytes of each row.
   void (*copy_rows)(int64_t rows, int64_t width, Tile from, Tile to);

@@ -327,8 +327,7 @@ bool has_attention_kernel(const PlanOptions& options, DType dtype, int64_t head_
                           int64_t value_size) {
   // Beyond this, a warp's sums no longer fit its registers.
   constexpr int64_t kLargestSize = 256;
-  const bool rounds = dtype == DType::Float32 ? options.use_tf32 : ir::in_float32_family(dtype);
-  if (!rounds || !options.gpu.has_tensor_cores() || std::min(head_size, value_size) < 1 ||
+  if (!options.uses_tensor_cores(dtype, false) || std::min(head_size, value_size) < 1 ||
       std::max(head_size, value_size) > kLargestSize) {
     return false;
   }

@@ -12,9 +12,7 @@ using ir::Dim;
 using CopyAxis = Planner::CopyAxis;
 
 MathUnit best_unit(const Planner& planner, DType dtype, bool exact) {
-  const bool rounds =
-      dtype == DType::Float32 ? planner.options().use_tf32 && !exact : ir::in_float32_family(dtype);
-  if (!rounds || !planner.gpu().has_tensor_cores()) return MathUnit::Plain;
+  if (!planner.options().uses_tensor_cores(dtype, exact)) return MathUnit::Plain;
   return planner.gpu().has_wgmma() ? MathUnit::Wgmma : MathUnit::Mma;
 }
 

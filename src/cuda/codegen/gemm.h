@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "base/dtype.h"
 #include "cuda/codegen/planner.h"
 
 namespace subito::cuda {
@@ -35,7 +36,7 @@ struct Gemm {
     ir::Dim last() const { return first + (positions - 1) * stride - (size - 1); }
   };
 
-  DType dtype = DType::Float32;
+  DType dtype = DType::Float32;  ///< Of A.
   MathUnit unit = MathUnit::Plain;
   Operand a;
   Operand b;
@@ -56,6 +57,8 @@ struct Gemm {
   int64_t chunks_per_tap = 1;
   int64_t channels = 0;  ///< The outputs of one group.
   int64_t columns_per_phase = 0;
+
+  DType sum_dtype() const { return register_type(ir::product_dtype(dtype)); }
 };
 
 /// A persistent block keeps its B only if a row of tiles is at most this long.

@@ -30,11 +30,11 @@ constexpr std::array kHaloTiles{Tile{256, 8, 128, 1, false, 3},  Tile{256, 16, 1
                                 Tile{256, 64, 128, 1, false, 2}, Tile{128, 96, 128, 1, false, 2},
                                 Tile{128, 128, 128, 1, true, 2}, Tile{128, 32, 256, 1, false, 1},
                                 Tile{128, 64, 256, 1, false, 1}, Tile{128, 128, 256, 1, false, 1}};
-constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true}, Tile{64, 64, 128, 3, true},
+constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true},   Tile{64, 64, 128, 3, true},
                                Tile{128, 32, 128, 2, false}, Tile{128, 64, 128, 2, true},
-                               Tile{128, 128, 256, 1, true}};
+                               Tile{128, 128, 256, 1, true}, Tile{128, 128, 128, 1, false}};
 constexpr std::array kPlainTiles{Tile{64, 16, 256, 2, true}, Tile{64, 64, 256, 1, true},
-                                 Tile{128, 64, 256, 1, false}};
+                                 Tile{128, 64, 256, 1, false}, Tile{128, 128, 256, 1, false}};
 
 /// The largest tile that is split through global memory.
 constexpr int kSplitTileRows = 64;
@@ -48,7 +48,8 @@ int stage_bytes(const Tile& tile) { return (tile.rows + tile.columns) * kStageBy
 GemmHeuristics::GemmHeuristics(const Gemm& gemm, const GpuInfo& gpu)
     : unit_(gemm.unit),
       has_weights_(gemm.can_persist),
-      sum_bytes_(static_cast<int>(element_size(register_type(gemm.dtype)))),
+      has_async_copies_(gpu.has_async_copies()),
+      sum_bytes_(static_cast<int>(element_size(gemm.sum_dtype()))),
       multiprocessors_(gpu.multiprocessors),
       shared_per_block_(gpu.shared_per_block),
       shared_per_multiprocessor_(gpu.shared_per_multiprocessor) {
@@ -122,7 +123,7 @@ int64_t GemmHeuristics::tile_count(const Tile& tile, const GemmSize& size) const
 }
 
 int GemmHeuristics::fixed_stages(const Tile& tile) const {
-  if (unit_ == MathUnit::Plain) return 2;
+  if (unit_ == MathUnit::Plain || !has_async_copies_) return 2;
   const int shared =
       std::clamp((shared_per_multiprocessor_ / 2 - kReservedBytes) / stage_bytes(tile), 3, 4);
   return std::min(shared, shared_per_block_ / stage_bytes(tile));

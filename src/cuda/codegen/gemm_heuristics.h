@@ -72,6 +72,7 @@ class GemmHeuristics {
 
   MathUnit unit_;
   bool has_weights_;
+  bool has_async_copies_;
   int sum_bytes_;
   int multiprocessors_;
   int shared_per_block_;

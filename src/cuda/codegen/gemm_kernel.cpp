@@ -20,13 +20,14 @@ class GemmKernel : public Kernel {
       : gemm_(describe_gemm(planner, step, width)),
         heuristics_(gemm_, planner.gpu()),
         b_is_constant_(planner.is_constant(gemm_.b.buffer)) {
-    spec.quick = gemm_.unit != MathUnit::Plain;
+    spec.quick = ir::is_byte_integer(gemm_.dtype) ? planner.options().use_tf32
+                                                  : gemm_.unit != MathUnit::Plain;
     epilogue_ = write_epilogue(spec, width);
     const bool may_be_empty = std::ranges::any_of(
         gemm_.axes, [](const Gemm::Axis& axis) { return !axis.size.is_constant(); });
     generic_ = heuristics_.cover(likely_sizes(planner.examples()), may_be_empty);
     if (heuristics_.partial_elements() > 0) {
-      partials_ = planner.add_scratch(register_type(gemm_.dtype), heuristics_.partial_elements());
+      partials_ = planner.add_scratch(gemm_.sum_dtype(), heuristics_.partial_elements());
       step.operands.push_back({*partials_});
     }
   }

@@ -18,7 +18,7 @@ constexpr int kMostRowGroups = 4;
 int64_t bytes_of(DType dtype) { return static_cast<int64_t>(element_size(dtype)); }
 
 bool uses_tensor_cores(const Format& format, const GpuInfo& gpu) {
-  return gpu.has_tensor_cores() && bytes_of(format.element) == 2;
+  return gpu.has_async_copies() && bytes_of(format.element) == 2;
 }
 
 int rows_per_block(const Format& format, const GpuInfo& gpu) {

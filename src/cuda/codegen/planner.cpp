@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "base/overloaded.h"
+#include "cuda/codegen/dense_kernel.h"
 
 namespace subito::cuda {
 namespace {
@@ -141,20 +143,27 @@ void Planner::add(ir::Step step, std::unique_ptr<const Kernel> kernel) {
 }
 
 void Planner::add(ir::Step step) {
-  auto kernel = std::visit(
-      Overloaded{[&](std::monostate) { return make_region_kernel(*this, step); },
-                 [&](const ir::MatMul&) { return make_gemm_kernel(*this, step); },
-                 [&](const ir::Conv& conv) {
-                   return is_depthwise(conv, step, dtype(step.operands[0]))
-                              ? make_window_kernel(*this, step)
-                              : make_gemm_kernel(*this, step);
-                 },
-                 [&](const ir::Pool&) { return make_window_kernel(*this, step); },
-                 [&](const ir::Attention&) { return make_attention_kernel(*this, step); },
-                 [&](const ir::Recurrent&) { return make_recurrent_kernel(*this, step); },
-                 [&](const auto&) { return make_serial_kernel(*this, step); }},
-      step.anchor);
-  add(std::move(step), std::move(kernel));
+  const auto with = [&](std::unique_ptr<const Kernel> kernel) {
+    add(std::move(step), std::move(kernel));
+  };
+  const Overloaded plan{[&](std::monostate) { with(make_region_kernel(*this, step)); },
+                        [&](const ir::MatMul&) { with(make_gemm_kernel(*this, step)); },
+                        [](const ir::QuantizedMatMul&) {
+                          ensure(false, "packed weights are planned with their twins");
+                        },
+                        [&](const ir::Conv& conv) {
+                          const bool is_window = is_depthwise(conv, step, dtype(step.operands[0]));
+                          with((is_window ? make_window_kernel : make_gemm_kernel)(*this, step));
+                        },
+                        [&](const ir::Pool&) { with(make_window_kernel(*this, step)); },
+                        [&](const ir::Attention&) { with(make_attention_kernel(*this, step)); },
+                        [&](const ir::Recurrent&) { with(make_recurrent_kernel(*this, step)); },
+                        [&](const ir::Sort&) { plan_sort(*this, step); },
+                        [&](const ir::Scan&) { plan_scan(*this, step); },
+                        [&](const ir::Nms&) { plan_nms(*this, step); },
+                        [&](const ir::RoiAlign&) { plan_roi_align(*this, step); },
+                        [&](const ir::Fft&) { plan_fft(*this, step); }};
+  std::visit(plan, step.anchor);
 }
 
 void absorb_origins(ir::Step& step, const ir::Step& absorbed) {

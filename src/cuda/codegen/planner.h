@@ -32,6 +32,11 @@ struct PlanOptions {
   bool deterministic = false;  ///< Whether scatters apply their updates in order.
   /// Whether a library is to get every step that it accepts. Its plans are for exact sizes.
   bool for_library = false;
+
+  /// For a product whose first operand has this dtype.
+  bool uses_tensor_cores(DType dtype, bool exact) const {
+    return gpu.has_tensor_cores(dtype) && (dtype != DType::Float32 || (use_tf32 && !exact));
+  }
 };
 
 KernelPlan plan_kernels(ir::Schedule schedule, const PlanOptions& options);
@@ -95,6 +100,9 @@ class Planner {
   std::map<int, ir::Dim> weight_scratch_;  ///< With their conditions.
   std::vector<int> readers_;
 };
+
+/// A step's condition: 1 if `size` is more than `limit`, and else 0.
+inline ir::Dim exceeds(const ir::Dim& size, int64_t limit) { return min(max(size - limit, 0), 1); }
 
 // These plan several steps together. Each looks at the first of `steps` and those that follow, and
 // returns how many it has planned.

@@ -46,7 +46,14 @@ RegionWriter::RegionWriter(const RegionSpec& spec, int width)
       width_(width),
       last_axis_(static_cast<int>(region_.shape.size()) - 1),
       varying_(ir::varying_axes(region_)),
-      defined_(region_.code.size()) {}
+      defined_(region_.code.size()) {
+  for (const Instruction& instruction : region_.code) {
+    follows_anchor_.push_back(std::holds_alternative<Instruction::Anchor>(instruction.what) ||
+                              std::ranges::any_of(instruction.operands, [&](int operand) {
+                                return follows_anchor_[operand];
+                              }));
+  }
+}
 
 void RegionWriter::for_lanes(const std::string& statement) {
   line("#pragma unroll\nfor (int v = 0; v < kWidth; ++v) {}", statement);
@@ -172,6 +179,8 @@ std::string RegionWriter::cast(const Instruction& instruction) const {
     return fmt::format("widen(bit_cast<{}>(narrow<{}>({})))", memory_type(how.dtype),
                        memory_type(region_.code[operand].dtype), value(operand));
   }
+  if (how.mode == ir::Cast::Mode::Round)
+    return fmt::format("round_to_byte<{}>({})", memory_type(how.dtype), value(operand));
   return fmt::format("widen(narrow<{}, {}>(convert<{}>({})))", memory_type(how.dtype),
                      how.mode == ir::Cast::Mode::Saturate, register_name(how.dtype),
                      value(operand));
@@ -205,8 +214,10 @@ void RegionWriter::define_one(int index) {
                    const std::string operands = join(instruction.operands, ", ",
                                                      [&](int operand) { return value(operand); });
                    if (fn == ir::Fn::Select) return fmt::format("choose({})", operands);
-                   return fmt::format("{}<{}>({})", spec_.quick ? "quick" : "exact",
-                                      function_name(fn), operands);
+                   // Any other quotient may be a scale, whose last bit decides how integers round.
+                   const bool quick = spec_.quick && (fn != ir::Fn::Div || follows_anchor_[index]);
+                   return fmt::format("{}<{}>({})", quick ? "quick" : "exact", function_name(fn),
+                                      operands);
                  },
                  [&](ir::Cast) { return cast(instruction); },
                  // Only where no axis is reduced: otherwise the caller defines folds.
@@ -267,9 +278,16 @@ void RegionWriter::store(const ir::Store& store) {
   } else {
     block("", [&] {
       line("{} stored[kWidth];", register_name(dtype));
-      for_lanes(fmt::format("stored[v] = {};", value(store.value)));
+      // A cast to fp8 and back, and then again for the store, would take longer than a product.
+      const Instruction& last = region_.code[store.value];
+      const ir::Cast saturating{DType::Float8E4M3FN, ir::Cast::Mode::Saturate};
+      const auto* cast = std::get_if<ir::Cast>(&last.what);
+      const bool saturates = cast != nullptr && *cast == saturating && dtype == cast->dtype &&
+                             to.at.strides.back() == 1;
+      for_lanes(fmt::format("stored[v] = {};", value(saturates ? last.operands[0] : store.value)));
       const std::string at = base + " + " + offset(to.at);
-      if (to.at.strides.back() == 1) return line("store({}, count, stored);", at);
+      if (to.at.strides.back() == 1)
+        return line("store{}({}, count, stored);", saturates ? "<true>" : "", at);
       line("store_strided({}, {}, count, stored);", at, size(to.at.strides.back()));
     });
   }

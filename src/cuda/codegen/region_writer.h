@@ -116,6 +116,7 @@ class RegionWriter {
   int last_axis_;
   std::vector<uint32_t> varying_;
   std::vector<bool> defined_;
+  std::vector<bool> follows_anchor_;
   std::string text_;
   std::vector<Body::Word> words_;
 };

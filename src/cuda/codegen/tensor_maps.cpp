@@ -36,6 +36,7 @@ class MapAxes {
 
 /// As TF32, the copy rounds float32 to nearest, where wgmma alone would cut it off.
 CUtensorMapDataType data_type(DType dtype) {
+  if (element_size(dtype) == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   if (dtype == DType::Float32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   return dtype == DType::Float16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
                                  : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;

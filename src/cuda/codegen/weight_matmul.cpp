@@ -10,9 +10,6 @@ namespace {
 
 using ir::Dim;
 
-/// 1 if `rows` is more than `limit`, and else 0.
-Dim exceeds(const Dim& rows, int64_t limit) { return min(max(rows - limit, 0), 1); }
-
 const ir::Store* store_to(const ir::Region& region, int buffer) {
   const auto found =
       std::ranges::find(region.stores, buffer, [](auto& it) { return it.to.buffer; });

@@ -4,7 +4,9 @@
 
 #include <ranges>
 
+#include "base/error.h"
 #include "base/text.h"
+#include "ir/ops.h"
 
 namespace subito::cuda {
 namespace {
@@ -14,25 +16,42 @@ std::string each(int first, int count, const char* pattern) {
               [&](int i) { return fmt::format(fmt::runtime(pattern), i); });
 }
 
+struct Form {
+  const char* types;
+  const char* options;  ///< The last operands: no negation, and no transposition.
+};
+
+Form form_of(DType dtype) {
+  switch (dtype) {
+    case DType::Float32: return {"k8.f32.tf32.tf32", ", 1, 1"};
+    case DType::Float16: return {"k16.f32.f16.f16", ", 1, 1, 0, 0"};
+    case DType::BFloat16: return {"k16.f32.bf16.bf16", ", 1, 1, 0, 0"};
+    case DType::Float8E4M3FN: return {"k32.f32.e4m3.e4m3", ", 1, 1"};
+    case DType::Int8: return {"k32.s32.s8.s8", ""};
+    case DType::UInt8: return {"k32.s32.u8.s8", ""};
+    default: fail(ErrorCode::Internal, "wgmma does not take {}", to_string(dtype));
+  }
+}
+
 /// The instruction up to its first operand, the sums.
 std::string instruction(DType dtype, int columns) {
-  const bool tf32 = dtype == DType::Float32;
-  const char* narrow = dtype == DType::Float16 ? "f16" : "bf16";
-  return fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {{{3}}}", columns,
-                     tf32 ? 8 : 16, tf32 ? "tf32" : narrow, each(0, columns / 2, "%{}"));
+  return fmt::format("wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}", columns, form_of(dtype).types,
+                     each(0, columns / 2, "%{}"));
 }
 
 }  // namespace
 
 std::string wgmma_function(DType dtype, int columns) {
   const int sums = columns / 2;
+  const bool of_integers = ir::is_byte_integer(dtype);
   return fmt::format(
-      R"(static void wgmma(float (&sums)[{0}], u64 a, u64 b, int adds = 1) {{
-  asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{3}, 0; {1}, %{0}, %{2}, p, 1, 1{4}; }}"
-               : {5} : "l"(a), "l"(b), "r"(adds));
+      R"(static void wgmma({6} (&sums)[{0}], u64 a, u64 b, int adds = 1) {{
+asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{3}, 0; {1}, %{0}, %{2}, p{4}; }}"
+: {5} : "l"(a), "l"(b), "r"(adds));
 }})",
-      sums, instruction(dtype, columns), sums + 1, sums + 2,
-      dtype == DType::Float32 ? "" : ", 0, 0", each(0, sums, "\"+f\"(sums[{}])"));
+      sums, instruction(dtype, columns), sums + 1, sums + 2, form_of(dtype).options,
+      each(0, sums, of_integers ? "\"+r\"(sums[{}])" : "\"+f\"(sums[{}])"),
+      of_integers ? "int" : "float");
 }
 
 std::string wgmma_from_registers(DType dtype, int columns) {

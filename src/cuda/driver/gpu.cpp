@@ -89,11 +89,11 @@ UseGpu::UseGpu(const Gpu& gpu) {
   } else {
     driver().cuCtxSetCurrent(gpu.context());
   }
-  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
+  relaxed_.emplace();
 }
 
 UseGpu::~UseGpu() {
-  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
+  relaxed_.reset();
   if (previous_ != nullptr) driver().cuCtxSetCurrent(previous_);
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <type_traits>
 
 #include "cuda/driver/driver.h"
@@ -39,9 +40,21 @@ class Gpu {
   mutable CUcontext context_ = nullptr;
 };
 
-/// Makes a GPU current on this thread, and afterwards gives the host program its own back.
-/// Meanwhile the thread's capture mode is relaxed, or an allocation or a wait here would invalidate
-/// a graph that the host program is capturing anywhere in the process.
+/// Relaxes the thread's capture mode for as long as it lives. Otherwise an allocation, a release or
+/// a wait here would invalidate a graph that the host program is capturing anywhere in the process.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Makes a GPU current on this thread, with a `RelaxedCapture`, and afterwards gives the host
+/// program its own back.
 class UseGpu {
  public:
   explicit UseGpu(const Gpu& gpu);
@@ -51,14 +64,17 @@ class UseGpu {
 
  private:
   CUcontext previous_ = nullptr;
-  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  std::optional<RelaxedCapture> relaxed_;
 };
 
 /// Owns a handle that the driver's function `Destroy` frees. Errors are dropped: by then the GPU
 /// may have failed, or the process be ending.
 template <class Handle, auto Destroy>
 struct Release {
-  void operator()(Handle handle) const { (driver().*Destroy)(handle); }
+  void operator()(Handle handle) const {
+    const RelaxedCapture relaxed;
+    (driver().*Destroy)(handle);
+  }
 };
 template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release<Handle, Destroy>>;

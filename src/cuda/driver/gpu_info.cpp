@@ -4,6 +4,13 @@
 
 namespace subito::cuda {
 
+bool GpuInfo::has_tensor_cores(DType dtype) const {
+  using enum DType;
+  if (dtype == Float16 || dtype == Int8 || dtype == UInt8) return arch >= 75;
+  if (dtype == Float32 || dtype == BFloat16) return arch >= 80;
+  return dtype == Float8E4M3FN && arch >= 89;
+}
+
 GpuInfo typical_gpu(int arch) {
   const auto card = [&](const char* name, int multiprocessors, int block_kib, int total_kib) {
     return GpuInfo{name, arch, multiprocessors, block_kib << 10, total_kib << 10};

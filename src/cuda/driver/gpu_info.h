@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include "subito/tensor.h"
 
 namespace subito::cuda {
 
@@ -16,8 +17,10 @@ struct GpuInfo {
   int shared_per_multiprocessor = 0;
   bool shares_host_memory = false;  ///< As on a Jetson.
 
-  bool has_tensor_cores() const { return arch >= 80; }
+  /// For operands of this dtype. Float32 counts as TF32.
+  bool has_tensor_cores(DType dtype) const;
   bool has_wgmma() const { return arch == 90; }
+  bool has_async_copies() const { return arch >= 80; }
   bool has_pdl() const { return arch >= 90; }
 };
 

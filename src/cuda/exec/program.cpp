@@ -22,8 +22,26 @@ bool isolates_buffers() {
   return isolate;
 }
 
-CudaProgram::CudaProgram(KernelPlan plan, ModuleCache& modules, WeightAccount& account)
+CudaProgram::CudaProgram(KernelPlan plan)
     : id_(next_id()), plan_(std::move(plan)), memory_(plan_.schedule), free_sizes_(plan_) {
+  find_boundaries();
+}
+
+std::vector<std::string> CudaProgram::generic_sources() const {
+  std::vector<std::string> sources;
+  for (const auto& kernel : plan_.kernels) {
+    for (const int variant : kernel->generic_variants()) sources.push_back(kernel->source(variant));
+  }
+  return sources;
+}
+
+std::vector<std::string> CudaProgram::sources() const {
+  std::vector<std::string> sources = generic_sources();
+  for (const auto& kernel : plan_.setup_kernels) sources.push_back(kernel->source(0));
+  return sources;
+}
+
+void CudaProgram::load(ModuleCache& modules, WeightAccount& account) {
   WeightLoader loader(plan_, account);
   const auto setup_modules = load_modules(modules, loader.setup_sources());
   weights_ = std::move(loader).load(setup_modules);
@@ -33,15 +51,11 @@ CudaProgram::CudaProgram(KernelPlan plan, ModuleCache& modules, WeightAccount& a
   }
   plan_.setup_steps.clear();
   plan_.setup_kernels.clear();
-  find_boundaries();
 }
 
 std::vector<std::shared_ptr<const Module>> CudaProgram::load_modules(
     ModuleCache& modules, const std::vector<std::string>& more) {
-  std::vector<std::string> sources;
-  for (const auto& kernel : plan_.kernels) {
-    for (const int variant : kernel->generic_variants()) sources.push_back(kernel->source(variant));
-  }
+  std::vector<std::string> sources = generic_sources();
   sources.insert(sources.end(), more.begin(), more.end());
   const auto loaded = modules.load(sources, ModuleCache::For::Request);
   auto next = loaded.begin();

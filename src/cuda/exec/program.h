@@ -29,10 +29,14 @@ bool isolates_buffers();
 /// A program, and the values of its symbols but for the free ones.
 using ShapeKey = std::pair<int64_t, std::vector<int64_t>>;
 
-/// A plan with its generic kernels loaded and its weights on the GPU.
+/// A plan with, after `load`, its generic kernels and its weights on the GPU.
 class CudaProgram : public Program {
  public:
-  CudaProgram(KernelPlan plan, ModuleCache& modules, WeightAccount& account);
+  explicit CudaProgram(KernelPlan plan);
+
+  /// Before `load`: all that it may have to compile.
+  std::vector<std::string> sources() const;
+  void load(ModuleCache& modules, WeightAccount& account);
 
   /// Unlike its address, never that of another program.
   int64_t id() const { return id_; }
@@ -62,6 +66,7 @@ class CudaProgram : public Program {
   std::vector<std::shared_ptr<const Module>> load_modules(ModuleCache& modules,
                                                           const std::vector<std::string>& more);
   void find_boundaries();
+  std::vector<std::string> generic_sources() const;
 
   int64_t id_;
   KernelPlan plan_;

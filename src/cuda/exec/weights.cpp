@@ -40,7 +40,7 @@ constexpr size_t kLargestUnshared = size_t{16} << 10;
 constexpr size_t kLeastStaged = size_t{4} << 20;
 
 size_t bytes_of(const ir::Buffer& constant) {
-  return static_cast<size_t>(constant.elements.constant()) * element_size(constant.dtype);
+  return static_cast<size_t>(constant.bytes().constant());
 }
 
 size_t slot_bytes(const ir::Buffer& constant) {

@@ -70,6 +70,8 @@ struct Mini {
   unsigned char bits;
 };
 
+using E4m3 = Mini<4, 3, 7, FloatFormat::NanOnly>;
+
 template <class T>
 T widen(T x) {
   return x;
@@ -85,8 +87,33 @@ float widen(Mini<Format...> x) {
   return decode_float(x.format(), x.bits);
 }
 
+#if __CUDA_ARCH__ >= 890
+inline float widen(E4m3 x) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<unsigned short>(x.bits)));
+  return widen(Half{static_cast<unsigned short>(pair)});
+}
+
+inline unsigned short saturate_pair_to_e4m3(float low, float high) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+#endif
+
 template <class T>
 using Register = decltype(widen(T{}));
+
+/// What products of `T` add up in: for bytes, an int.
+template <class T>
+using Accumulator = decltype(+Register<T>{});
+
+/// `Cast::Mode::Round`. Floats near the constant are integers, so the sum rounds.
+template <class T>
+T round_to_byte(float x) {
+  constexpr float kLowest = ir::kIsSigned<T> ? -128 : 0;
+  return static_cast<T>(__float_as_int(fminf(fmaxf(x, kLowest), kLowest + 255) + 0x1.8p23F));
+}
 
 template <class T, bool Saturate = false>
 T narrow(Register<T> x) {
@@ -107,13 +134,17 @@ T narrow(Register<T> x) {
 #endif
     return {static_cast<unsigned short>(encode_float({8, 7, 127}, x, Saturate))};
   } else {
+#if __CUDA_ARCH__ >= 890
+    if constexpr (kSame<T, E4m3> && Saturate)
+      return {static_cast<unsigned char>(saturate_pair_to_e4m3(x, 0))};
+#endif
     return {static_cast<unsigned char>(encode_float(T::format(), x, Saturate))};
   }
 }
 
-#if __CUDA_ARCH__ >= 800
 template <class T>
 unsigned narrow_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
   unsigned pair;
   if constexpr (kSame<T, Half>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -121,8 +152,10 @@ unsigned narrow_pair(float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
-}
+#else
+  return narrow<T>(low).bits | static_cast<unsigned>(narrow<T>(high).bits) << 16;
 #endif
+}
 
 /// `N` neighbouring elements. Narrow ones stay packed in words until they are used.
 template <class T, int N>
@@ -177,11 +210,11 @@ Pack<T, N> load(const T* from, int count = N) {
   return count == N ? *reinterpret_cast<const Pack<T, N>*>(from) : load_strided<N>(from, 1, count);
 }
 
-template <int N, class T>
+template <bool Saturate = false, int N, class T>
 void store_strided(T* to, i64 stride, int count, const Register<T> (&values)[N]) {
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    if (i < count) to[i * stride] = narrow<T>(values[i]);
+    if (i < count) to[i * stride] = narrow<T, Saturate>(values[i]);
   }
 }
 
@@ -209,19 +242,24 @@ void store_whole(T* global, const Pack<T, N>& pack) {
 }
 
 /// `to` is in global memory, and aligned for all `N`.
-template <int N, class T>
+template <bool Saturate = false, int N, class T>
 void store(T* to, int count, const Register<T> (&values)[N]) {
-  if (count < N) return store_strided(to, 1, count, values);
+  if (count < N) return store_strided<Saturate>(to, 1, count, values);
   Pack<T, N> pack{};
-#if __CUDA_ARCH__ >= 800
-  if constexpr (N >= 2 && (kSame<T, Half> || kSame<T, BFloat>)) {
+  if constexpr (N >= 2 && !Saturate && (kSame<T, Half> || kSame<T, BFloat>)) {
 #pragma unroll
     for (int i = 0; i < N; i += 2) pack.words[i / 2] = narrow_pair<T>(values[i], values[i + 1]);
-  } else
-#endif
-  {
+#if __CUDA_ARCH__ >= 890
+  } else if constexpr (N >= 4 && Saturate && kSame<T, E4m3>) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) pack.set(i, narrow<T>(values[i]));
+    for (int i = 0; i < N; i += 2) {
+      pack.words[i / 4] |= static_cast<unsigned>(saturate_pair_to_e4m3(values[i], values[i + 1]))
+                           << (i % 4 * 8);
+    }
+#endif
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) pack.set(i, narrow<T, Saturate>(values[i]));
   }
   store_whole(to, pack);
 }

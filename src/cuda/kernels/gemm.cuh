@@ -11,14 +11,16 @@ namespace subito::cuda {
 
 inline int swizzled(int row, int unit) { return row * kStageBytes + (unit ^ row % 8) * 16; }
 
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 750
 /// Warps lie two across a tile, or one if it is narrow, and multiply on tensor cores.
 template <class T, int Rows, int Columns, int Threads>
 struct TensorCoreMath {
   static constexpr int kWarpsAcross = Columns >= 64 ? 2 : 1;
   static constexpr int kDown = Rows / (Threads / 32 / kWarpsAcross) / 16;
   static constexpr int kAcross = Columns / kWarpsAcross / 8;
-  float sums[kDown][kAcross][4] = {};
+  using Sum = Accumulator<T>;
+
+  Sum sums[kDown][kAcross][4] = {};
   const int lane = threadIdx.x % 32;
   const int first_row = threadIdx.x / 32 / kWarpsAcross * kDown * 16;
   const int first_column = threadIdx.x / 32 % kWarpsAcross * kAcross * 8;
@@ -45,15 +47,15 @@ struct TensorCoreMath {
     }
   }
 
-  void spill(float* tile, int pitch) const {
+  void spill(Sum* tile, int pitch) const {
 #pragma unroll
     for (int i = 0; i < kDown; ++i) {
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
-        float* at =
+        Sum* at =
             tile + (first_row + i * 16 + lane / 4) * pitch + first_column + j * 8 + lane % 4 * 2;
-        *reinterpret_cast<float2*>(at) = {sums[i][j][0], sums[i][j][1]};
-        *reinterpret_cast<float2*>(at + 8 * pitch) = {sums[i][j][2], sums[i][j][3]};
+        *reinterpret_cast<Pack<Sum, 2>*>(at) = {sums[i][j][0], sums[i][j][1]};
+        *reinterpret_cast<Pack<Sum, 2>*>(at + 8 * pitch) = {sums[i][j][2], sums[i][j][3]};
       }
     }
   }
@@ -130,7 +132,8 @@ class StageLoader {
     }
   }
 
-  void load(char* a, char* b, int k_tile) const {
+  /// Starts to fill a stage.
+  void load(char* a, char* b, int k_tile) {
     const int unit = threadIdx.x % 8;
     const i64 k = (static_cast<i64>(k_tile) * 8 + unit) * kUnit;
     int tap = k_tile * 8 + unit;
@@ -144,6 +147,7 @@ class StageLoader {
 #pragma unroll
       for (int s = 0; s < Config::kSpatial; ++s) along += offset[s] * p_.axes[s].pitch;
     }
+    a_bytes_ = bytes;
 #pragma unroll
     for (int i = 0; i < kARows; ++i) {
       bool inside = bytes > 0;
@@ -151,18 +155,37 @@ class StageLoader {
       for (int s = 0; s < Config::kSpatial; ++s) {
         inside &= static_cast<unsigned>(positions_[i][s] + offset[s]) < p_.axes[s].size;
       }
-      copy_async(a + swizzled(row(i), unit), inside ? rows_[i] + along : p_.a, inside ? bytes : 0);
+      copy(i, a + swizzled(row(i), unit), inside ? rows_[i] + along : p_.a, inside ? bytes : 0);
     }
-    bytes = bytes_left(k, p_.b_depth);
+    b_bytes_ = bytes = bytes_left(k, p_.b_depth);
 #pragma unroll
     for (int i = 0; i < kBRows; ++i) {
       if (Config::kColumns % kRowStep != 0 && row(i) >= Config::kColumns) break;
       const i64 n = least(tile_.first_column + row(i), p_.n - 1);
-      copy_async(b + swizzled(row(i), unit), bytes > 0 ? b_ + n * p_.b_pitch + k : b_, bytes);
+      copy(kARows + i, b + swizzled(row(i), unit), bytes > 0 ? b_ + n * p_.b_pitch + k : b_, bytes);
     }
   }
 
+  /// Before sm_80, what `load` asked for waits in registers until this call.
+  void land(char* a, char* b) const {
+#if __CUDA_ARCH__ < 800
+#pragma unroll
+    for (int i = 0; i < kARows + kBRows; ++i) {
+      const int own = row(i < kARows ? i : i - kARows);
+      if (i >= kARows && own >= Config::kColumns) break;
+      Unit unit = fetched_[i];
+      if (const int bytes = i < kARows ? a_bytes_ : b_bytes_; bytes < 16) {
+#pragma unroll
+        for (int w = 0; w < 4; ++w)
+          unit.words[w] &= __funnelshift_lc(~0U, 0, 8 * max(bytes - 4 * w, 0));
+      }
+      *reinterpret_cast<Unit*>((i < kARows ? a : b) + swizzled(own, threadIdx.x % 8)) = unit;
+    }
+#endif
+  }
+
  private:
+  using Unit = Pack<unsigned, 4>;
   static constexpr int kUnit = 16 / sizeof(T);
   static constexpr int kRowStep = Config::kThreads / 8;
   static constexpr int kARows = Config::kRows / kRowStep;
@@ -173,11 +196,23 @@ class StageLoader {
     return at < end ? static_cast<int>(least<i64>(kUnit, end - at) * sizeof(T)) : 0;
   }
 
+  void copy(int index, char* to, const void* from, int bytes) {
+#if __CUDA_ARCH__ >= 800
+    copy_async(to, from, bytes);
+#else
+    // A buffer ends with a whole unit, even where a row does not.
+    fetched_[index] = bytes > 0 ? *static_cast<const Unit*>(from) : Unit{};
+#endif
+  }
+
   const GemmProblem& p_;
   const Tile& tile_;
   const T* b_;
   const T* rows_[kARows];
   int positions_[kARows][3];
+  Unit fetched_[kARows + kBRows];
+  int a_bytes_;
+  int b_bytes_;
 };
 
 /// Counts this block in, and tells whether it is the last of its tile's splits. That one sees what
@@ -193,7 +228,7 @@ inline bool arrives_last(unsigned* counter) {
 
 template <class Config, class Epilogue>
 void gemm(const GemmProblem& p, const Epilogue& epilogue) {
-  using Sum = Register<typename Config::Element>;
+  using Sum = typename Config::Math::Sum;
   constexpr int kRows = Config::kRows;
   constexpr int kStages = Config::kStages;
   constexpr int kPitch = Config::kColumns + kTilePadding;
@@ -204,7 +239,7 @@ void gemm(const GemmProblem& p, const Epilogue& epilogue) {
   const auto b_stage = [&](int k) { return a_stage(k) + kRows * kStageBytes; };
 
   const GemmTile<Config> tile(p, blockIdx.x);
-  const StageLoader<Config> loader(p, tile);
+  StageLoader<Config> loader(p, tile);
   typename Config::Math math;
   await_inputs();
 #pragma unroll 1
@@ -218,6 +253,7 @@ void gemm(const GemmProblem& p, const Epilogue& epilogue) {
       loader.load(a_stage(ahead), b_stage(ahead), tile.first_k_tile + ahead);
     commit_copies();
     if (k >= 0) math.multiply(a_stage(k), b_stage(k));
+    if (ahead < tile.k_tiles) loader.land(a_stage(ahead), b_stage(ahead));
   }
   __syncthreads();
 

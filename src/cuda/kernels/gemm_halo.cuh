@@ -73,8 +73,8 @@ class HaloStages {
     }
   }
 
-  template <int Blocks>
-  void multiply(float (&sums)[Blocks][Config::kColumns / 2], i64 tiles_before, int first_block,
+  template <class Sum, int Blocks>
+  void multiply(Sum (&sums)[Blocks][Config::kColumns / 2], i64 tiles_before, int first_block,
                 auto await_turn, auto end_turn) const {
     RingPosition a = RingPosition::after(tiles_before * chunks(), p_.stages);
     RingPosition b;

@@ -46,34 +46,37 @@ void feed_stages(const GemmProblem& p, const GemmTile<Config>& tile, const Stage
 }
 
 /// Replaces some rows of this block's tile with their sum over the cluster, in the order of ranks.
-template <class Config>
-void add_splits(float* tile, int first_row, int end_row) {
+template <class Config, class Sum>
+void add_splits(Sum* tile, int first_row, int end_row) {
+  using Four = Pack<Sum, 4>;
   constexpr int kPerRow = Config::kColumns / 4;
 #pragma unroll 1
   for (int i = first_row * kPerRow + threadIdx.x; i < end_row * kPerRow; i += Config::kThreads) {
-    auto* const at =
-        reinterpret_cast<float4*>(tile + i / kPerRow * (Config::kColumns + kTilePadding)) +
+    Four* const at =
+        reinterpret_cast<Four*>(tile + i / kPerRow * (Config::kColumns + kTilePadding)) +
         i % kPerRow;
-    float4 parts[kMostSplitK] = {};
+    Four parts[kMostSplitK] = {};
 #pragma unroll
     for (int rank = 0; rank < kMostSplitK; ++rank) {
       if (rank < gridDim.z) parts[rank] = *in_block(at, rank);
     }
-    float4 sum = {};
+    Four sum = {};
 #pragma unroll
-    for (const float4& part : parts)
-      sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+    for (int term = 0; term < 4 * kMostSplitK; ++term) {
+      sum.words[term % 4] = apply<Fn::Add>(sum[term % 4], parts[term / 4][term % 4]);
+    }
     *at = sum;
   }
 }
 
 template <class Config, class Epilogue>
 void gemm_hopper(const GemmProblem& p, const Epilogue& epilogue) {
+  using Sum = Accumulator<typename Config::Element>;
   constexpr int kThreads = Config::kThreads;
   constexpr int kBlocks = Config::kRows / (kThreads / 2);
   constexpr int kPitch = Config::kColumns + kTilePadding;
   extern __shared__ __align__(1024) char shared[];
-  float* const results = reinterpret_cast<float*>(shared + kBarrierBytes);
+  Sum* const results = reinterpret_cast<Sum*>(shared + kBarrierBytes);
   const Stages<Config> stages(p, shared);
   const int split_k = gridDim.z;
   const GemmTile<Config> tile(p, blockIdx.x);
@@ -95,7 +98,7 @@ void gemm_hopper(const GemmProblem& p, const Epilogue& epilogue) {
   constexpr bool kEarlyLoads = kBlocks * Config::kColumns <= 64 && kThreads == 128;
   await_inputs();
   if (kEarlyLoads) writer.prefetch(locate);
-  float sums[kBlocks][Config::kColumns / 2] = {};
+  Sum sums[kBlocks][Config::kColumns / 2] = {};
   multiply_stages(sums, p, stages, RingPosition(), tile.k_tiles, warpgroup() * kBlocks, [] {});
 
   sync_first<kThreads>();
@@ -103,12 +106,12 @@ void gemm_hopper(const GemmProblem& p, const Epilogue& epilogue) {
   for (int block = 0; block < kBlocks; ++block) {
     const int row = (threadIdx.x / 128 * kBlocks + block) * 64 + threadIdx.x / 32 % 4 * 16 +
                     threadIdx.x % 32 / 4;
-    float* const at = results + row * kPitch + threadIdx.x % 4 * 2;
+    Sum* const at = results + row * kPitch + threadIdx.x % 4 * 2;
 #pragma unroll
     for (int j = 0; j < Config::kColumns / 8; ++j) {
-      const float* sum = &sums[block][j * 4];
-      *reinterpret_cast<float2*>(at + j * 8) = {sum[0], sum[1]};
-      *reinterpret_cast<float2*>(at + j * 8 + 8 * kPitch) = {sum[2], sum[3]};
+      const Sum* sum = &sums[block][j * 4];
+      *reinterpret_cast<Pack<Sum, 2>*>(at + j * 8) = {sum[0], sum[1]};
+      *reinterpret_cast<Pack<Sum, 2>*>(at + j * 8 + 8 * kPitch) = {sum[2], sum[3]};
     }
   }
   if (split_k > 1) arrive_in_cluster();
@@ -119,7 +122,7 @@ void gemm_hopper(const GemmProblem& p, const Epilogue& epilogue) {
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
   }
   sync_first<kThreads>();
-  writer.template write<float>(locate, [&](int row, int column, auto& values) {
+  writer.template write<Sum>(locate, [&](int row, int column, auto& values) {
     sum_parts(values, 1, [&](int) { return results + row * kPitch + column; });
   });
   // A block's shared memory must outlive the others' reads of it.

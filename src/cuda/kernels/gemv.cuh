@@ -26,10 +26,6 @@ class GemvBlock {
         p_(p),
         shared_(shared),
         ring_bytes_(static_cast<int>(p.slots) * kSlotBytes) {
-#if __CUDA_ARCH__ >= 800
-    // Weights are read once, and must not push the activations and the KV cache out of L2.
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy_));
-#endif
 #pragma unroll
     for (int part = 0; part < 2 * Config::kTiles; ++part) {
       const i64 column = min(column_of(part / 2) + part % 2 * 8 + lane_ / 4, p.columns - 1);
@@ -140,12 +136,12 @@ class GemvBlock {
     return ring(warp_) + stage * kSlotBytes + (part * 32 + lane_) * 16;
   }
 
-  /// Copies `bytes` of an aligned 16, and zeroes the rest.
+  /// Copies `bytes` of an aligned 16, and zeroes the rest. It must have no eviction policy: for
+  /// some addresses, CUDA 13.0 assembles that into an instruction that is illegal on sm_90.
   void copy(char* to, const char* from, int bytes) const {
 #if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(
-                     shared_address(to)),
-                 "l"(from), "r"(bytes), "l"(policy_)
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes)
                  : "memory");
 #else
     *reinterpret_cast<Pack<char, 16>*>(to) = load<16>(from, bytes);
@@ -203,7 +199,6 @@ class GemvBlock {
   const int warp_ = threadIdx.x / 32;
   const int warps_ = blockDim.x / 32;
   const char* sources_[2 * Config::kTiles];
-  u64 policy_;
 };
 
 template <class Config, class Problem, class Epilogue>

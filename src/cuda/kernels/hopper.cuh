@@ -163,12 +163,17 @@ void await_wgmma() {
 }
 
 /// Keeps the compiler from moving uses of accumulators across the waits above.
-template <int Blocks, int N>
-void pin(float (&sums)[Blocks][N]) {
+template <class Sum, int Blocks, int N>
+void pin(Sum (&sums)[Blocks][N]) {
 #pragma unroll
   for (auto& block : sums) {
 #pragma unroll
-    for (float& sum : block) asm volatile("" : "+f"(sum)::"memory");
+    for (Sum& sum : block) {
+      if constexpr (kSame<Sum, float>)
+        asm volatile("" : "+f"(sum)::"memory");
+      else
+        asm volatile("" : "+r"(sum)::"memory");
+    }
   }
 }
 

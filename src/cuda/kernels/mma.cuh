@@ -1,4 +1,4 @@
-// Asynchronous copies and warp-level tensor-core instructions, from sm_80 on.
+// Asynchronous copies and warp-level tensor-core instructions.
 #pragma once
 
 #include "cuda/kernels/tile.cuh"
@@ -31,7 +31,7 @@ void await_copies() {
 #endif
 }
 
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 750
 
 /// Four 8 x 16-byte matrices, each lane naming one row. Float32 fragments load the same way.
 template <bool Transposed = false>
@@ -66,21 +66,48 @@ void load_fragment(unsigned (&to)[4], const char* row) {
   }
 }
 
-/// c (16 x 8) += a (16 x 32 bytes) b (8 x 32 bytes).
+#if __CUDA_ARCH__ >= 800
+
+/// c (16 x 8) += a (16 x 32 bytes) b (8 x 32 bytes). With integers, b is signed.
 template <class T>
-void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-#define SUBITO_MMA(types)                                   \
-  asm("mma.sync.aligned." types                             \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
-      "{%0, %1, %2, %3};"                                   \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])      \
+void mma(Accumulator<T> (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#define SUBITO_MMA(form, sum)                                                                     \
+  asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : sum(c[0]), sum(c[1]), sum(c[2]), sum(c[3])                                                \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (kSame<T, Half>) SUBITO_MMA("m16n8k16.row.col.f32.f16.f16");
-  if constexpr (kSame<T, BFloat>) SUBITO_MMA("m16n8k16.row.col.f32.bf16.bf16");
-  if constexpr (kSame<T, float>) SUBITO_MMA("m16n8k8.row.col.f32.tf32.tf32");
+  if constexpr (kSame<T, Half>) SUBITO_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+  if constexpr (kSame<T, BFloat>) SUBITO_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
+  if constexpr (kSame<T, float>) SUBITO_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+  if constexpr (kSame<T, E4m3>) SUBITO_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+  if constexpr (kSame<T, signed char>) SUBITO_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+  if constexpr (kSame<T, unsigned char>) SUBITO_MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
 #undef SUBITO_MMA
 }
 
+#else
+
+/// The same from Turing's smaller instructions, which take 16 bytes of k, and for integers 8 rows.
+template <class T>
+void mma(Accumulator<T> (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#define SUBITO_MMA(types)                                                                  \
+  asm("mma.sync.aligned.m8n8k16.row.col.s32." types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+      : "+r"(c[i % 2 * 2]), "+r"(c[i % 2 * 2 + 1])                                         \
+      : "r"(a[i]), "r"(i < 2 ? b0 : b1))
+#pragma unroll
+  for (int i = 0; i < 4; i += sizeof(T)) {
+    if constexpr (kSame<T, signed char>) SUBITO_MMA("s8.s8");
+    if constexpr (kSame<T, unsigned char>) SUBITO_MMA("u8.s8");
+    if constexpr (kSame<T, Half>) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, "
+          "%1, %2, %3};"
+          : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+          : "r"(a[i]), "r"(a[i + 1]), "r"(i < 2 ? b0 : b1));
+    }
+  }
+#undef SUBITO_MMA
+}
+
+#endif
 #endif
 
 }  // namespace subito::cuda

@@ -32,14 +32,14 @@ class AccumulatorWriter {
     fetch_burst<0>();
   }
 
-  template <int First = 0>
-  void write(const float (&sums)[Blocks][Config::kColumns / 2]) {
+  template <int First = 0, class Sum>
+  void write(const Sum (&sums)[Blocks][Config::kColumns / 2]) {
     constexpr int kEnd = end_of_burst(First);
 #pragma unroll
     for (int vector = First; vector < kEnd; ++vector) {
       const int group = vector / kRows;
       if (vector % kRows == 0 && vector + kRows < kVectors) fetch_column(group + 1);
-      float values[kWidth];
+      Sum values[kWidth];
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
         const int own = group * kWidth + i;
@@ -114,7 +114,7 @@ void take_turns(const GemmProblem& p, const Epilogue& epilogue, Multiply multipl
     const Tile tile(p, number);
     AccumulatorWriter<Config, Tile, kBlocks, kSpareRegisters, Epilogue> writer(p, tile, epilogue,
                                                                                first_block);
-    float sums[kBlocks][Config::kColumns / 2] = {};
+    Accumulator<typename Config::Element> sums[kBlocks][Config::kColumns / 2] = {};
     const auto await_turn = [&] {
       if (kConsumers == 1 || turn == 0) return;
       asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(2 * Config::kThreads) : "memory");

@@ -207,13 +207,87 @@ struct RecurrentProblem {
   i64 batch;
 };
 
-/// For the kernels in which one block works through one row, group or sequence.
+/// The same, for the kernel in which one block works through one sequence.
 struct SerialProblem {
   const void* operands[5];
   void* result;
   void* scratch;
   i64 length;
-  i64 count;  ///< Sort: the positions to keep. Recurrent: the batch.
+  i64 count;  ///< The batch.
+};
+
+/// A block sorts this many keys, and a merge joins this many sorted runs.
+inline constexpr int kSortTile = 2048;
+inline constexpr int kMergedRuns = 16;
+
+struct SortProblem {
+  const void* from;  ///< The keys, or for a merge, runs of entries.
+  void* to;
+  i64* result;  ///< Null unless this launch makes one run of each row.
+  i64 length;
+  i64 count;
+  i64 run;   ///< The keys that each run stands for, of which it has kept at most `count`.
+  i64 runs;  ///< In a row.
+  i64 rows;
+};
+
+struct ScanProblem {
+  const void* x;
+  void* result;  ///< Null if only the totals are to be found.
+  void* totals;  ///< One for each part.
+  i64 length;
+  i64 part_length;
+  i64 parts;  ///< In a row.
+};
+
+inline constexpr int kNmsThreads = 1024;
+
+struct NmsProblem {
+  const float* boxes;
+  const float* scores;
+  const float* overlap;
+  const i64* limit;
+  const float* floor;  ///< May be null.
+  i64* result;
+  void* candidates;  ///< Scratch: an entry for each score, and a box for each result.
+  void* kept;
+  int classes;
+  int length;
+  int count;
+  int centered;
+};
+
+struct RoiAlignProblem {
+  const void* x;
+  const void* regions;
+  const i64* images;
+  void* result;
+  i64 shape[4];  ///< Of x.
+  i64 threads;
+};
+
+/// A block transforms at most two to the power of this many points.
+inline constexpr int kMostRadixBits = 11;
+inline constexpr int kLongestDirectDft = 24;
+
+/// One pass of Stockham's FFT over `1 << bits` points.
+struct FftProblem {
+  /// What the points are: those of the pass before, the signal, or a product of two spectra.
+  enum Source { Points, Signal, Product };
+
+  const void* from;
+  void* to;
+  i64 rows;
+  i64 samples;
+  i64 length;
+  i64 bins;  ///< Zero, unless the pass writes the result.
+  int parts;
+  int sign;  ///< The op's.
+  int bits;
+  int done_bits;
+  int radix_bits;
+  int pass_sign;
+  Source source;
 };
 
 /// What compare.cuh finds. Sizes and differences are of the floats that are finite on both sides.

@@ -79,8 +79,8 @@ class RowFeeder {
 
 /// A warpgroup adds `k_tiles` stages from `at` to its `Blocks` blocks of 64 rows. It calls
 /// `all_issued` before it waits for the last.
-template <class Config, int Blocks, class AllIssued>
-void multiply_stages(float (&sums)[Blocks][Config::kColumns / 2], const GemmProblem& p,
+template <class Config, class Sum, int Blocks, class AllIssued>
+void multiply_stages(Sum (&sums)[Blocks][Config::kColumns / 2], const GemmProblem& p,
                      const Stages<Config>& stages, RingPosition at, int k_tiles, int first_block,
                      AllIssued all_issued) {
   constexpr int kChunk = Config::kChunkBytes;

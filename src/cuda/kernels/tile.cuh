@@ -128,7 +128,7 @@ class TileWriter {
   }
 
   /// After `prefetch`. `read(row, column, values)` fetches the results.
-  template <class Accumulator, class Locate, class Read>
+  template <class Sum, class Locate, class Read>
   void write(Locate locate, Read read) {
 #pragma unroll 1
     while (true) {
@@ -137,7 +137,7 @@ class TileWriter {
         const Place& at = places_[i];
         if (at.count <= 0) continue;
         const int vector = next_ + i * Threads;
-        Accumulator values[kWidth];
+        Sum values[kWidth];
         read(vector / kPerRow, vector % kPerRow * kWidth, values);
         epilogue_.finish(at.row, at.column, at.count, of_column_[kOneColumn ? 0 : i], of_row_[i],
                          values);

@@ -31,13 +31,13 @@ Value block_diagonal(Value weights, int64_t merged) {
 
 }  // namespace
 
-void merge_conv_groups(ir::Graph& graph, bool use_tf32) {
+void merge_conv_groups(ir::Graph& graph,
+                       const std::function<bool(DType, bool exact)>& uses_tensor_cores) {
   constexpr int64_t kWidestGroup = 32;
   graph.rewrite([&](Value value) -> std::optional<Value> {
     const auto* conv = value.as<ir::Conv>();
-    if (conv == nullptr || conv->exact || !ir::in_float32_family(value.dtype()))
+    if (conv == nullptr || !uses_tensor_cores(value.operand(0).dtype(), conv->exact))
       return std::nullopt;
-    if (value.dtype() == DType::Float32 && !use_tf32) return std::nullopt;
     const Value weights = value.operand(1);
     const int64_t groups = weights.dim(0).constant();
     const int64_t channels = std::max(weights.dim(1).constant(), weights.dim(2).constant());

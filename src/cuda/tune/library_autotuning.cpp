@@ -295,7 +295,8 @@ class Libraries::Autotuning final : public LibrarySearch {
 };
 
 void Libraries::start_ahead(const CudaProgram& program) const {
-  const bool lacks_tensor_cores = !options_.use_tf32 || !budget_.gpu().info().has_tensor_cores();
+  const bool lacks_tensor_cores =
+      !options_.use_tf32 || !budget_.gpu().info().has_tensor_cores(DType::Float32);
   const bool may_win = options_.kernels == KernelFamily::Cudnn ||
                        (options_.kernels == KernelFamily::Fastest && lacks_tensor_cores);
   const auto is_for_cudnn = [](const ir::Step& step) {

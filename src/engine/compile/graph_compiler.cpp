@@ -12,6 +12,7 @@ std::shared_ptr<const Program> GraphCompiler::compile(ir::Graph& graph) {
       .evaluate = [this](ir::Graph& constants) { return evaluate(constants); },
       .has_attention = std::bind_front(&Backend::has_attention, &backend_),
       .adapt = std::bind_front(&Backend::adapt, &backend_),
+      .bytes = backend_.byte_support(),
       .defers_weights = true,
   };
   return backend_.compile(passes::compile(graph, settings));
@@ -28,6 +29,7 @@ std::vector<Tensor> GraphCompiler::evaluate(ir::Graph& graph, std::span<const Te
       .level = Optimization::None,
       .has_attention = std::bind_front(&Backend::has_attention, &cpu),
       .adapt = std::bind_front(&Backend::adapt, &cpu),
+      .bytes = cpu.byte_support(),
   };
   const std::shared_ptr<const Program> program = cpu.compile(passes::compile(graph, settings));
   const std::unique_ptr<Context> context = cpu.make_context();

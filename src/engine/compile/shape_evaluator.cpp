@@ -63,7 +63,7 @@ class Application {
   }
 
   Elements operator()(const ir::Cast& op) const {
-    if (op.mode == ir::Cast::Mode::Bits) throw NotSymbolic{};
+    if (op.mode == ir::Cast::Mode::Bits || op.mode == ir::Cast::Mode::Round) throw NotSymbolic{};
     return generate([&](const Point&, size_t flat) {
       return arithmetic_.cast((*operands_[0])[flat], value_.operand(0).dtype(), op.dtype);
     });

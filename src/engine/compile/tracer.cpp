@@ -42,6 +42,7 @@ class Tracer {
   bool learn(Equalities& equalities) const { return binder_.learn(equalities); }
 
   VariantPtr compile() {
+    if (start_.at_load() && binder_.fixes_device_numbers()) throw NeedsRequest{};
     auto variant = std::make_shared<Variant>();
     variant->next = at_;
     variant->program_symbol_count = graph_.assumptions().examples().size();

@@ -103,6 +103,17 @@ void Interpreter::prepare(const Plan& plan, std::span<const Binding> inputs, boo
     observer->on_segment(plan.main, {}, variant, symbols_);
 }
 
+void Interpreter::rehearse(const Plan& plan, std::span<const Binding> inputs) {
+  const Activation activation(*this, plan, nullptr);
+  for (const auto& [slot, held] : inputs) {
+    const Tensor& tensor = as_tensor(held.value);
+    if (tensor.dtype() == DType::String) return;
+    frame_.set(slot, {frame_.allocate(tensor.dtype(), tensor.shape()), SlotValue::Kind::Data,
+                      held.fixed_axes});
+  }
+  execute(plan.main);
+}
+
 void Interpreter::pass(const Block& body, std::vector<SlotValue> arguments) {
   ensure(body.inputs.size() == arguments.size(), "a body gets all its arguments");
   for (size_t index = 0; index < arguments.size(); ++index) {
@@ -116,7 +127,10 @@ std::optional<std::vector<TensorType>> Interpreter::infer(const Block& body,
   frame_.context().synchronize();
   pass(body, std::move(arguments));
   try {
-    return trace_types({*plan_, body, {}, frame_}, shared_.compiler);
+    bool took_branch = false;
+    return trace_types(
+        {*plan_, body, {}, frame_, {}, {}, dry_run_ != nullptr ? &took_branch : nullptr},
+        shared_.compiler);
   } catch (const NeedsRequest&) {
     return std::nullopt;
   } catch (const Error&) {
@@ -169,6 +183,10 @@ size_t Interpreter::interpret(const Block& block, size_t index) {
   size_t next = index + 1;
   Observer* const observer = frame_.observer();
   const auto start = now(observer);
+  if (dry_run_ != nullptr && (command.kind == Kind::Lower ||
+                              (command.kind == Kind::Host && !only_moves_tensors(*command.node)))) {
+    throw NeedsRequest{};
+  }
   try {
     HostNode node(*this, frame_, block, index);
     switch (command.kind) {
@@ -208,7 +226,8 @@ VariantPtr Interpreter::choose(const Block& block, Position position, Recent& re
   const bool is_bound = variant && variant->bind(frame_, symbols_);
   if (is_bound && symbols_ == recent.symbols) return variant;
   if (!is_bound || !variant->guards_hold(symbols_)) {
-    variant = find_variant(block, position, nullptr);
+    bool took_branch = false;
+    variant = find_variant(block, position, dry_run_ != nullptr ? &took_branch : nullptr);
     ensure(variant->bind(frame_, symbols_), "a variant fits the request that it was built for");
   }
   std::vector<std::vector<int64_t>> shapes;
@@ -226,6 +245,7 @@ VariantPtr Interpreter::find_variant(const Block& block, Position position, bool
     return variant.bind(frame_, symbols_) && variant.guards_hold(symbols_);
   };
   return block.variants->find_or_build(position, fits, [&](std::span<const VariantPtr> earlier) {
+    if (dry_run_ != nullptr && earlier.size() >= kMostRehearsedVariants) throw NeedsRequest{};
     const auto start = now(frame_.observer());
     // Names are trusted until a first variant has failed. After that, guards find what is equal.
     VariantPtr variant =
@@ -263,6 +283,7 @@ Equalities Interpreter::equal_names() const {
 std::vector<Tensor> Interpreter::launch(const Block& block, const Variant& variant,
                                         const Recent& recent) {
   if (!variant.program) return {};
+  if (dry_run_ != nullptr) return placeholder_results(variant, recent);
   std::vector<Tensor> inputs;
   inputs.reserve(variant.feeds.size());
   for (const Feed& feed : variant.feeds) inputs.push_back(fetch(block, feed, variant.next.index));
@@ -291,6 +312,17 @@ std::vector<Tensor> Interpreter::launch(const Block& block, const Variant& varia
   frame_.context().run(variant.program, symbols, inputs, outputs);
   for (const size_t index : texts) outputs[index] = strings.decode(frame_.read(outputs[index]));
   return outputs;
+}
+
+std::vector<Tensor> Interpreter::placeholder_results(const Variant& variant, const Recent& recent) {
+  std::vector<Tensor> results;
+  for (const Result& result : variant.results) {
+    const auto* computed = std::get_if<Result::Computed>(&result.how);
+    if (computed == nullptr) continue;
+    if (computed->is_text) throw NeedsRequest{};
+    results.push_back(frame_.allocate(computed->type.dtype, recent.shapes[results.size()]));
+  }
+  return results;
 }
 
 /// A GPU's context moves the host tensors of a program by itself.
@@ -368,6 +400,7 @@ void Interpreter::release(const Block& block, Slot slot, size_t next) {
 }
 
 void Interpreter::check_stop() const {
+  if (dry_run_ != nullptr) dry_run_->count_step();
   if (stop_.stop_requested()) fail(ErrorCode::Cancelled, "the run was cancelled");
 }
 

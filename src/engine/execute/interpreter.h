@@ -10,6 +10,7 @@
 #include "base/lru.h"
 #include "engine/compile/graph_compiler.h"
 #include "engine/compile/input_binder.h"
+#include "engine/execute/dry_run.h"
 #include "engine/execute/output_binding.h"
 #include "engine/execute/random_state.h"
 #include "engine/host_ops/host_node.h"
@@ -34,6 +35,11 @@ struct Binding {
 class Interpreter final : private BodyRunner {
  public:
   explicit Interpreter(Shared& shared) : shared_(shared), frame_(shared.backend, shared.counters) {}
+  /// For `rehearse` alone.
+  Interpreter(Shared& shared, std::unique_ptr<DryRun> dry_run, Counters& unseen)
+      : shared_(shared),
+        dry_run_(dry_run.get()),
+        frame_(std::move(dry_run), DryRun::device(), unseen) {}
 
   /// The requests are for the plan's outputs.
   std::vector<Value> run(const Plan& plan, std::span<const Binding> inputs,
@@ -47,6 +53,9 @@ class Interpreter final : private BodyRunner {
   void prepare(const Plan& plan, std::span<const Binding> inputs, bool& took_branch,
                Observer* observer);
 
+  /// Builds every segment that a dry run with inputs of these types reaches.
+  void rehearse(const Plan& plan, std::span<const Binding> inputs);
+
  private:
   /// What ran last at a position. If the next request has the same symbols, the guards are known to
   /// hold and the shapes are ready.
@@ -57,6 +66,8 @@ class Interpreter final : private BodyRunner {
   };
   class Activation;
   static constexpr size_t kMaxRecent = 4096;
+  /// A body that needs more at one position is specialised to each iteration.
+  static constexpr size_t kMostRehearsedVariants = 3;
 
   std::vector<SlotValue> call(const Block& body, std::vector<SlotValue> arguments) override;
   std::optional<std::vector<TensorType>> infer(const Block& body,
@@ -70,6 +81,7 @@ class Interpreter final : private BodyRunner {
   VariantPtr find_variant(const Block& block, Position position, bool* took_branch);
   Equalities equal_names() const;
   std::vector<Tensor> launch(const Block& block, const Variant& variant, const Recent& recent);
+  std::vector<Tensor> placeholder_results(const Variant& variant, const Recent& recent);
   void report_transfers(const Variant& variant, std::span<const Tensor> inputs,
                         std::span<const Tensor> outputs);
   Tensor fetch(const Block& block, const Feed& feed, size_t next);
@@ -79,6 +91,7 @@ class Interpreter final : private BodyRunner {
   void check_stop() const;
 
   Shared& shared_;
+  DryRun* dry_run_ = nullptr;
   Frame frame_;
   Lru<std::pair<const Block*, Position>, Recent> recent_{kMaxRecent};
   std::vector<int64_t> symbols_;

@@ -42,15 +42,10 @@ std::string_view why_on_host(const Command& command) {
              : "text is handled on the host";
 }
 
-int64_t bytes_of(const ir::Buffer& buffer, std::span<const int64_t> symbols) {
-  return checked_mul(buffer.elements.evaluate(symbols),
-                     static_cast<int64_t>(element_size(buffer.dtype)));
-}
-
 int64_t weight_bytes(const ir::Schedule& schedule) {
   int64_t bytes = 0;
   for (const ir::Buffer& buffer : schedule.buffers) {
-    if (buffer.kind == ir::Buffer::Kind::Constant) bytes += bytes_of(buffer, {});
+    if (buffer.kind == ir::Buffer::Kind::Constant) bytes += buffer.bytes().constant();
   }
   return bytes;
 }
@@ -70,7 +65,7 @@ std::vector<Explanation::Temporary> list_temporaries(const ir::Schedule& schedul
         if (buffer.kind != ir::Buffer::Kind::Temporary) continue;
         const auto [index, is_new] = indices.emplace(id, temporaries.size());
         if (is_new) {
-          const ir::Dim bytes = buffer.elements * static_cast<int64_t>(element_size(buffer.dtype));
+          const ir::Dim bytes = buffer.bytes();
           temporaries.push_back(
               {to_formula(bytes, formulas), bytes.evaluate(symbols), layout.offsets[id], kernel});
         }
@@ -189,6 +184,9 @@ void Explainer::add_kernels(const Variant& variant, std::span<const int64_t> sym
       result_.nodes[kernel.nodes.back()].kernels.push_back(result_.kernels.size());
     }
     result_.kernels.push_back(std::move(kernel));
+  }
+  for (const auto& [node, text] : variant.provenance.remarks) {
+    result_.nodes[node_indices_.at(node)].reason = text;
   }
 }
 

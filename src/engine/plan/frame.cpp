@@ -92,13 +92,29 @@ const Tensor& Frame::read(Slot slot) {
   return *host_copy;
 }
 
+void Frame::read_together(std::span<const Slot> slots) {
+  std::vector<std::pair<Slot, Tensor>> copies;
+  for (const Slot slot : slots) {
+    const Tensor& held = tensor(slot);
+    if (on_host(held) || cells_[slot].host_copy) continue;
+    copy(held, copies.emplace_back(slot, Tensor(held.dtype(), held.shape())).second, slot);
+  }
+  if (copies.empty()) return;
+  wait(copies[0].first);
+  for (auto& [slot, copy] : copies) cells_[slot].host_copy = std::move(copy);
+}
+
+void Frame::wait(Slot slot) {
+  report(Observer::Movement::Wait, 0, slot);
+  context_->synchronize();
+  ++counters_.readbacks;
+}
+
 Tensor Frame::read(const Tensor& tensor, Slot slot) {
   if (on_host(tensor)) return tensor;
   Tensor result(tensor.dtype(), tensor.shape());
   copy(tensor, result, slot);
-  report(Observer::Movement::Wait, 0, slot);
-  context_->synchronize();
-  ++counters_.readbacks;
+  wait(slot);
   return result;
 }
 

@@ -19,6 +19,8 @@ class Frame {
         device_(backend.device()),
         counters_(counters),
         thread_pool_(backend.thread_pool()) {}
+  Frame(std::unique_ptr<Context> context, Device device, Counters& counters)
+      : context_(std::move(context)), device_(device), counters_(counters), thread_pool_(nullptr) {}
 
   Context& context() { return *context_; }
   Device device() const { return device_; }
@@ -49,6 +51,8 @@ class Frame {
 
   /// The tensor on the host. One that is on a GPU is waited for, once.
   const Tensor& read(Slot slot);
+  /// Makes `read` ready for all these, with one wait.
+  void read_together(std::span<const Slot> slots);
   /// Here and below, `slot` is the value's, for the observer.
   Tensor read(const Tensor& tensor, Slot slot = kOmitted);
   /// Moves a large host tensor to the GPU, so that several uses upload it once.
@@ -68,6 +72,8 @@ class Frame {
     std::optional<Tensor> host_copy;
     bool listed = false;
   };
+
+  void wait(Slot slot);
 
   std::unique_ptr<Context> context_;
   Device device_;

@@ -63,6 +63,14 @@ class ProvenanceTracker::Resolution {
         facts_[index].home->lodgers.push_back(index);
       }
     }
+    for (const ir::Remark& remark : optimized.remarks()) {
+      const Facts* facts = find(remark.origin);
+      if (facts == nullptr || facts->home == nullptr) continue;
+      for (const size_t index : facts->home->lodgers) {
+        if (facts_[index].has_anchor)
+          provenance.remarks.emplace_back(entries_[index].node, remark.text);
+      }
+    }
     provenance.steps.reserve(steps.size());
     for (const ir::Step& step : steps) provenance.steps.push_back(account_for(step));
     count_namesakes(steps, provenance.steps);

@@ -32,6 +32,7 @@ struct Provenance {
 
   std::vector<Step> steps;
   std::vector<Stepless> stepless;
+  std::vector<std::pair<const onnx::Node*, std::string_view>> remarks;
 };
 
 /// Follows the nodes of a segment from their lowering to its schedule.

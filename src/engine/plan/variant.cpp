@@ -65,8 +65,14 @@ bool Variant::bind(Frame& frame, std::vector<int64_t>& symbols) const {
            bind_numbers(source.shape, tensor->shape(), symbols);
   };
   // Shapes first: reading contents may have to wait for the GPU.
-  return std::ranges::all_of(sources, bind_shape) &&
-         std::ranges::all_of(
+  if (!std::ranges::all_of(sources, bind_shape)) return false;
+  std::vector<Slot> read;
+  for (const Source& source : sources) {
+    if (!source.is_constant && (source.contents || !source.elements.empty()))
+      read.push_back(source.slot);
+  }
+  frame.read_together(read);
+  return std::ranges::all_of(
              sources,
              [&](const Source& source) { return bind_contents(source, frame, symbols); }) &&
          define(definitions, symbols);

@@ -1,5 +1,5 @@
-// Operators on boxes. The pools over regions work on [regions, C, rows, columns, samples down,
-// samples across], with as many samples as the largest bin needs and a mask for the others.
+// Operators on boxes. MaxRoiPool works on [regions, C, rows, columns, samples down, samples
+// across], with as many samples as the largest bin needs.
 #include <algorithm>
 #include <array>
 
@@ -14,6 +14,7 @@ constexpr int kRank = 6;
 constexpr int kBinAxis = 2;
 constexpr int kSampleAxis = 4;
 constexpr int64_t kMostBins = 65536;
+constexpr int64_t kMostSamples = 1024;
 
 Shape bin_counts(const std::vector<int64_t>& counts) {
   const auto sensible = [](int64_t count) { return count > 0 && count <= kMostBins; };
@@ -37,15 +38,8 @@ Value per_region(Value table, int64_t column) {
 }
 
 // The lookup makes an index outside the batch fail the run.
-Tap image_of_region(Value x, Value indices) {
-  return {along_axis(take(iota(x.graph(), {x.dim(0)}, 0), indices, 0), 0, kRank)};
-}
-
-Value sample_regions(Value x, const Tap& image, const std::array<Taps, 2>& axes, const Shape& bins,
-                     const Dim& samples) {
-  const std::array<Taps, 3> taps{Taps{image}, axes[0], axes[1]};
-  return interpolate(x, {ir::kIndexed, 1, ir::kIndexed, ir::kIndexed}, taps,
-                     {image.index.dim(0), x.dim(1), bins[0], bins[1], samples, samples});
+Value checked_images(Value x, Value indices) {
+  return take(iota(x.graph(), {x.dim(0)}, 0), indices, 0);
 }
 
 Value largest_count(Value down, Value across) {
@@ -53,75 +47,27 @@ Value largest_count(Value down, Value across) {
   return reshape(relu(maximum(reduce(Fn::Max, down, all), reduce(Fn::Max, across, all))), {});
 }
 
-Value drop_sample_axes(Value pooled, DType dtype) {
-  return cast(squeeze(squeeze(pooled, -1), -1), dtype);
-}
-
-struct AlignedBins {
-  Value start;
-  Value size;
-  Value samples;  ///< In each bin, as a float.
-};
-
-AlignedBins aligned_bins(NodeImporter& node, int axis, const Dim& count) {
-  const bool half_pixel =
-      node.opset() >= 16 && choice<bool>(node, "coordinate_transformation_mode",
-                                         {{"half_pixel", true}, {"output_half_pixel", false}});
-  const Value corners =
-      region_table(node, 4) * node.real("spatial_scale", 1) - (half_pixel ? 0.5 : 0.0);
-  const Value start = per_region(corners, 1 - axis);
-  const Value extent = per_region(corners, 3 - axis) - start;
-  const Value size = (half_pixel ? extent : maximum(extent, 1)) / count;
-  const int64_t ratio = node.integer("sampling_ratio", 0);
-  return {start, size, ratio > 0 ? integer_scalar(node.graph(), size.dtype(), ratio) : ceil(size)};
-}
-
-// A sample more than one element outside the image is zero; a nearer one reads the edge.
-Taps aligned_taps(Value position, const Dim& size) {
-  const Value near = (position >= -1) & (position <= size);
-  Taps taps = linear_taps(split_position(clamp(position, 0, size - 1)));
-  for (Tap& tap : taps) tap.index = select(near, tap.index, -1);
-  return taps;
-}
-
 Results roi_align(NodeImporter& node) {
   const Value x = feature_map(node);
-  const Shape counts =
+  const Shape bins =
       bin_counts({node.integer("output_height", 1), node.integer("output_width", 1)});
-  const std::array bins{aligned_bins(node, 0, counts[0]), aligned_bins(node, 1, counts[1])};
-  Dim samples = node.integer("sampling_ratio", 0);
-  if (samples.constant() <= 0) {
-    const auto count = [&](int a) { return cast(bins[a].samples, DType::Int64); };
-    samples = node.read_back(largest_count(count(0), count(1)), {}).size;
-  }
-
-  std::array<Taps, 2> taps;
-  Value used = scalar(node.graph(), DType::Bool, 1);
-  for (int a = 0; a < 2; ++a) {
-    const auto& [start, size, count] = bins[a];
-    const Value bin = cast(count_along(node.graph(), counts[a], kBinAxis + a, kRank), size.dtype());
-    const Value step =
-        cast(count_along(node.graph(), samples, kSampleAxis + a, kRank), size.dtype());
-    taps[a] = aligned_taps(start + bin * size + (step + 0.5) * size / count, x.dim(2 + a));
-    used = used & (step < count);
-  }
+  const int64_t ratio = std::max<int64_t>(node.integer("sampling_ratio", 0), 0);
+  expect(ratio <= kMostSamples, "sampling_ratio must be at most {}, not {}", kMostSamples, ratio);
+  const ir::RoiAlign op{
+      .rows = static_cast<int>(bins[0].constant()),
+      .columns = static_cast<int>(bins[1].constant()),
+      .sampling_ratio = static_cast<int>(ratio),
+      .scale = static_cast<float>(node.real("spatial_scale", 1)),
+      .half_pixel =
+          node.opset() >= 16 && choice<bool>(node, "coordinate_transformation_mode",
+                                             {{"half_pixel", true}, {"output_half_pixel", false}}),
+      .takes_max = choice<bool>(node, "mode", {{"avg", false}, {"max", true}})};
+  const Value regions = region_table(node, 4);
   const Value indices = expect_shape(expect_integer(node.input(2), "batch_indices"),
-                                     {node.input(1).dim(0)}, "batch_indices");
-  const Tap image = image_of_region(x, indices);
-  const std::vector sample_axes{kSampleAxis, kSampleAxis + 1};
-  const Value count = relu(bins[0].samples) * relu(bins[1].samples);
-  if (choice<bool>(node, "mode", {{"avg", true}, {"max", false}})) {
-    const Value values = select(used, sample_regions(x, image, taps, counts, samples), 0);
-    return drop_sample_axes(sum(values, sample_axes) / maximum(count, 1), x.dtype());
-  }
-  // ONNX defines the maximum over the weighted corners, and not over their sums.
-  const auto corner = [&](int down, int across) {
-    return sample_regions(x, image, {Taps{taps[0][down]}, Taps{taps[1][across]}}, counts, samples);
-  };
-  const Value values =
-      maximum(maximum(corner(0, 0), corner(0, 1)), maximum(corner(1, 0), corner(1, 1)));
-  const Value pooled = reduce(Fn::Max, select(used, values, -kInfinity), sample_axes);
-  return drop_sample_axes(select(count > 0, pooled, 0), x.dtype());
+                                     {regions.dim(0)}, "batch_indices");
+  const Value pooled =
+      node.graph().add(op, {move_axis(widen(x), 1, -1), regions, checked_images(x, indices)});
+  return cast(move_axis(pooled, -1, 1), x.dtype());
 }
 
 Results max_roi_pool(NodeImporter& node) {
@@ -146,41 +92,37 @@ Results max_roi_pool(NodeImporter& node) {
   const Dim samples = node.read_back(largest_count(length[0], length[1]), {}).size;
 
   // A bin with fewer elements than that reads its last one again.
-  std::array<Taps, 2> taps;
+  std::array<Taps, 3> taps;
+  taps[0] = {{along_axis(checked_images(x, cast(pick(table, 1, 0), DType::Int64)), 0, kRank)}};
   for (int a = 0; a < 2; ++a) {
     const Value step = count_along(node.graph(), samples, kSampleAxis + a, kRank);
-    taps[a] = {{first[a] + minimum(step, length[a] - 1)}};
+    taps[1 + a] = {{first[a] + minimum(step, length[a] - 1)}};
   }
-  const Tap image = image_of_region(x, cast(pick(table, 1, 0), DType::Int64));
-  const Value values = sample_regions(x, image, taps, counts, samples);
-  const Value pooled = reduce(Fn::Max, values, {kSampleAxis, kSampleAxis + 1});
-  return drop_sample_axes(select((length[0] > 0) & (length[1] > 0), pooled, 0), x.dtype());
+  const Value values =
+      interpolate(x, {ir::kIndexed, 1, ir::kIndexed, ir::kIndexed}, taps,
+                  {table.dim(0), x.dim(1), counts[0], counts[1], samples, samples});
+  const Value largest = reduce(Fn::Max, values, {kSampleAxis, kSampleAxis + 1});
+  const Value pooled = select((length[0] > 0) & (length[1] > 0), largest, 0);
+  return cast(squeeze(squeeze(pooled, -1), -1), x.dtype());
 }
 
-// Low corner, then high corner. Which of the two axes comes first does not change an overlap.
-Value box_corners(const NodeImporter& node, Value boxes) {
-  const Value a = slice(boxes, 2, 0, 2);
-  const Value b = slice(boxes, 2, 2, 2);
-  if (node.flag("center_point_box")) return ir::concat({a - b / 2, a + b / 2}, 2);
-  return ir::concat({minimum(a, b), maximum(a, b)}, 2);
-}
-
-// A row of (image, class, box) for each element of `kept` that is true. `order` names the boxes.
-Value list_selection(NodeImporter& node, Value kept, Value order) {
+// A row of (image, class, box) for each box that `Nms` kept.
+Value list_selection(NodeImporter& node, Value kept) {
   const auto [count, saved] =
-      node.read_back(reshape(sum(cast(kept, DType::Int64), {0, 1, 2}), {}), {kept, order});
+      node.read_back(reshape(sum(cast(kept >= 0, DType::Int64), {0, 1, 2}), {}), {kept});
   const Shape shape = saved[0].shape();
-  const Shape flat{product(shape)};
-  const Value flags = reshape(saved[0], flat);
-  const Value rows = select(flags, scan(Fn::Add, cast(flags, DType::Int64), 0) - 1, -1);
-  const Value sources =
-      unsqueeze(scatter(full(node.graph(), DType::Int64, {count}, 0), iota(node.graph(), flat, 0),
-                        {rows}, {{ir::kIndexed}, ir::OutOfRange::Skip}),
-                1);
+  const Value boxes = reshape(saved[0], {product(shape)});
+  const Value column = iota(node.graph(), {count, 3}, 1);
+  if (shape[0] * shape[1] == 1)
+    return select(column < 2, 0, unsqueeze(slice(boxes, 0, 0, count), 1));
+  const Value rows = select(boxes >= 0, scan(Fn::Add, cast(boxes >= 0, DType::Int64), 0) - 1, -1);
+  const Value sources = unsqueeze(
+      scatter(full(node.graph(), DType::Int64, {count}, 0), iota(node.graph(), boxes.shape(), 0),
+              {rows}, {{ir::kIndexed}, ir::OutOfRange::Skip}),
+      1);
   const Value group = sources / shape[2];
-  return ir::concat({group / shape[1], pointwise(Fn::Rem, {group, shape[1]}),
-                     take(reshape(saved[1], {product(saved[1].shape())}), sources, 0)},
-                    1);
+  return select(column < 1, group / shape[1],
+                select(column < 2, pointwise(Fn::Rem, {group, shape[1]}), take(boxes, sources, 0)));
 }
 
 Results non_max_suppression(NodeImporter& node) {
@@ -192,19 +134,14 @@ Results non_max_suppression(NodeImporter& node) {
     return is_given(node, input) ? cast(expect_single(node.input(input), what), dtype)
                                  : scalar(node.graph(), dtype, 0);
   };
-
-  const Value order = sorted_positions(scores, 2, shape[2], true);
-  const Value sorted = gather(box_corners(node, boxes), {0, ir::kIndexed, 3}, {unsqueeze(order, 3)},
-                              joined(shape, {4}));
-  const Value eligible = is_given(node, 4) ? take_along(scores, order, 2) >
-                                                 setting(4, DType::Float32, "score_threshold")
-                                           : full(node.graph(), DType::Bool, shape, 1);
-  const Shape groups{shape[0] * shape[1], shape[2]};
-  const Value kept =
-      node.graph().add(ir::Nms{}, {reshape(sorted, joined(groups, {4})), reshape(eligible, groups),
-                                   setting(3, DType::Float32, "iou_threshold"),
-                                   setting(2, DType::Int64, "max_output_boxes_per_class")});
-  return list_selection(node, reshape(kept, shape), order);
+  const Value limit = setting(2, DType::Int64, "max_output_boxes_per_class");
+  std::vector operands{boxes, scores, setting(3, DType::Float32, "iou_threshold"), limit};
+  if (is_given(node, 4)) operands.push_back(setting(4, DType::Float32, "score_threshold"));
+  ir::Nms op{shape[2], node.flag("center_point_box")};
+  if (const std::optional<double> most = splat_value(limit); most && *most < INT32_MAX) {
+    op.count = min(op.count, static_cast<int64_t>(std::max(*most, 0.0)));
+  }
+  return list_selection(node, node.graph().add(op, operands));
 }
 
 constexpr Operator kOperators[] = {

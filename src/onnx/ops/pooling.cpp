@@ -72,14 +72,13 @@ Shape column_major_strides(const Shape& shape) {
 }
 
 Results max_pool(NodeImporter& node) {
-  const DType dtype = node.input(0).dtype();
-  const bool bytes = dtype == DType::Int8 || dtype == DType::UInt8;
-  const Value x = bytes ? expect_min_rank(cast(node.input(0), DType::Float32), 3, "the input")
-                        : image_input(node);
+  const bool bytes = ir::is_byte_integer(node.input(0).dtype());
+  const Value given = bytes ? expect_min_rank(node.input(0), 3, "the input") : image_input(node);
+  const Value x = bytes ? cast(given, DType::Float32) : given;
   const Window window = pooling_window(node, sizes_from(x, 2), false, false);
-  const Value y = cast(pool(x, Kind::Max, window), dtype);
+  const Value y =
+      cast(pool(window.size() <= kMaxCoreWindowRank ? given : x, Kind::Max, window), given.dtype());
   if (!node.has_output(1)) return y;
-
   const Shape image = sizes_from(x, 2);
   const Shape strides =
       node.flag("storage_order") ? column_major_strides(image) : dense_strides(image);

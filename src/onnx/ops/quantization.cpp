@@ -48,6 +48,14 @@ DType arithmetic_dtype(Value scale) {
   return scale.dtype() == DType::Float8E8M0 ? DType::Float32 : scale.dtype();
 }
 
+/// Long rows go first, so that a norm which produces them finds their extremes too.
+Value extreme(Fn fn, Value x) {
+  constexpr int64_t kLongRow = 128;
+  if (x.rank() > 1 && x.rank() < 4 && x.dim(-1).lower_bound() >= kLongRow)
+    x = reduce(fn, x, {x.rank() - 1});
+  return reshape(reduce(fn, x, axis_range(0, x.rank())), {});
+}
+
 Results quantize_linear(NodeImporter& node) {
   const Value scale = node_scale(node);
   const std::optional<Value> zero_point = node_parameter(node, 2);
@@ -63,6 +71,23 @@ Results dequantize_linear(NodeImporter& node) {
   const Value scale = node_scale(node);
   return cast(dequantize(node.input(0), scale, node_parameter(node, 2)),
               dtype_argument(node, "output_dtype", arithmetic_dtype(scale)));
+}
+
+// TensorRT's forms, as ModelOpt exports them. The values between the two are declared uint8.
+Results fp8_quantize_linear(NodeImporter& node) {
+  const Value quantized =
+      quantize(node.input(0), node_scale(node), std::nullopt, DType::Float8E4M3FN);
+  return cast(quantized, DType::UInt8, ir::Cast::Mode::Bits);
+}
+
+Results fp8_dequantize_linear(NodeImporter& node) {
+  const Value given = node.input(0);
+  expect(bit_width(given.dtype()) == 8, "the input must be bytes, not {}",
+         to_string(given.dtype()));
+  const Value scale = node_scale(node);
+  return cast(
+      dequantize(cast(given, DType::Float8E4M3FN, ir::Cast::Mode::Bits), scale, std::nullopt),
+      arithmetic_dtype(scale));
 }
 
 Results dynamic_quantize_linear(NodeImporter& node) {
@@ -88,9 +113,13 @@ Results qlinear_matmul(NodeImporter& node) {
 }
 
 constexpr Operator kOperators[] = {
-    {"DequantizeLinear", dequantize_linear}, {"DynamicQuantizeLinear", dynamic_quantize_linear},
-    {"MatMulInteger", matmul_integer},       {"QLinearMatMul", qlinear_matmul},
+    {"DequantizeLinear", dequantize_linear},
+    {"DynamicQuantizeLinear", dynamic_quantize_linear},
+    {"MatMulInteger", matmul_integer},
+    {"QLinearMatMul", qlinear_matmul},
     {"QuantizeLinear", quantize_linear},
+    {"TRT_FP8DequantizeLinear", fp8_dequantize_linear, "trt"},
+    {"TRT_FP8QuantizeLinear", fp8_quantize_linear, "trt"},
 };
 
 }  // namespace
@@ -118,7 +147,11 @@ Value subtract_zero_point(Value quantized, std::optional<Value> zero_point) {
 }
 
 Value dequantize(Value quantized, Value scale, std::optional<Value> zero_point) {
-  return to_float32(subtract_zero_point(quantized, zero_point)) * to_float32(scale);
+  if (bit_width(quantized.dtype()) > 16) {
+    return to_float32(subtract_zero_point(quantized, zero_point)) * to_float32(scale);
+  }
+  const Value steps = to_float32(quantized);
+  return (zero_point ? steps - to_float32(*zero_point) : steps) * to_float32(scale);
 }
 
 Value encode_steps(Value steps, std::optional<Value> zero_point, DType dtype, bool saturate) {
@@ -129,6 +162,11 @@ Value encode_steps(Value steps, std::optional<Value> zero_point, DType dtype, bo
   const int width = bit_width(dtype);
   if (dtype == DType::Bool || width > 32) {
     fail(ErrorCode::InvalidModel, "cannot quantize to {}", to_string(dtype));
+  }
+  if (ir::is_byte_integer(dtype) && ir::in_float32_family(steps.dtype())) {
+    const bool is_shifted = zero_point && splat_value(*zero_point) != 0;
+    return cast(is_shifted ? round(widen(steps)) + to_float32(*zero_point) : steps, dtype,
+                ir::Cast::Mode::Round);
   }
   // Float32 cannot hold the bounds of a 32-bit integer.
   Value quantized = width == 32 ? cast(steps, DType::Float64) : widen(steps);
@@ -146,9 +184,8 @@ Value quantize(Value x, Value scale, std::optional<Value> zero_point, DType dtyp
 }
 
 Quantized quantize_dynamically(Value x) {
-  const Value all = reshape(to_float32(x), {product(x.shape())});
-  const Value low = minimum(squeeze(reduce(Fn::Min, all, {0}), 0), 0);
-  const Value high = maximum(squeeze(reduce(Fn::Max, all, {0}), 0), 0);
+  const Value low = minimum(extreme(Fn::Min, to_float32(x)), 0);
+  const Value high = maximum(extreme(Fn::Max, to_float32(x)), 0);
   // The definition divides by zero where all is zero. ONNX's reference takes a range of 1.
   const Value scale = select(equal(low, high), 1, high - low) / 255;
   const Value zero_point = quantize(-low, scale, std::nullopt, DType::UInt8);

@@ -1,4 +1,4 @@
-// Fourier transforms as matrix products, and the tables that go with them. A signal is
+// Fourier transforms, and the tables that go with them. A signal is
 // [..., samples, parts], with one part if it is real and two if it is complex.
 #include <numbers>
 
@@ -9,9 +9,8 @@ namespace subito::onnx {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-/// The longest transform that is one product with a matrix of its length squared.
-constexpr int64_t kLongestDirect = 2048;
-constexpr int64_t kRadix = 256;
+/// Up to this length, a product with a constant matrix is faster than an FFT.
+constexpr int64_t kLongestDirect = 512;
 
 Shape with_signal(Value z, const Shape& tail) {
   return joined(Shape(z.shape().begin(), z.shape().end() - 2), tail);
@@ -26,11 +25,6 @@ Value phasor(Value steps, const Dim& period, DType dtype) {
 }
 
 Value times_i(Value z) { return flip(z, -1) * cast(2 * iota(z.graph(), {2}, 0) - 1, z.dtype()); }
-
-Value complex_product(Value z, Value w) {
-  const Value real = slice(z, -1, 0, 1) * w;
-  return z.dim(-1) == 1 ? real : real + slice(z, -1, 1, 1) * times_i(w);
-}
 
 Value outer_product(ir::Graph& graph, const Dim& rows, const Dim& columns) {
   return count_along(graph, rows, 0, 2) * count_along(graph, columns, 1, 2);
@@ -47,37 +41,13 @@ Value direct_transform(Value z, const Dim& length, const Dim& bins, int sign) {
   return reshape(y, with_signal(z, {bins, 2}));
 }
 
-// One step of Cooley and Tukey, for a signal of `kRadix * rest` samples.
-Value split_transform(Value z, const Dim& rest, int sign) {
-  const Value columns = move_axis(reshape(z, with_signal(z, {kRadix, rest, 2})), -3, -2);
-  const Value twiddles =
-      phasor(outer_product(z.graph(), rest, kRadix) * sign, kRadix * rest, z.dtype());
-  const Value rows =
-      move_axis(complex_product(direct_transform(columns, kRadix, kRadix, sign), twiddles), -3, -2);
-  return reshape(move_axis(direct_transform(rows, rest, rest, sign), -3, -2), z.shape());
-}
-
-// Bluestein's transform is a circular convolution with a chirp. That may have any size from twice
-// the length on, so one that splits can be chosen without knowing the length's factors.
-Value chirp_transform(Value z, const Dim& length, const Dim& bins, int sign) {
-  ir::Graph& graph = z.graph();
-  const Dim rest = ceil_div(2 * length, kRadix);
-  const Dim size = kRadix * rest;
-  const auto chirp = [&](Value j, int turn) { return phasor(j * j * turn, 2 * length, z.dtype()); };
-  const Value j = iota(graph, {size}, 0);
-  const Value signal = complex_product(take(z, j, -2, ir::OutOfRange::Skip), chirp(j, sign));
-  const Value filter = chirp(minimum(j, size - j), -sign);
-  const Value spectrum =
-      complex_product(split_transform(signal, rest, -1), split_transform(filter, rest, -1));
-  const Value convolved = slice(split_transform(spectrum, rest, 1), -2, 0, bins) / size;
-  return complex_product(convolved, chirp(iota(graph, {bins}, 0), sign));
-}
-
 // The signal has at most `length` samples, and is zero past its end.
 Value transform(Value z, const Dim& length, const Dim& bins, int sign) {
-  return z.graph().assumptions().at_most(length, kLongestDirect)
-             ? direct_transform(z, length, bins, sign)
-             : chirp_transform(z, length, bins, sign);
+  if (z.dim(-2).is_constant() && length.is_constant() && length.constant() <= kLongestDirect) {
+    return direct_transform(z, length, bins, sign);
+  }
+  const Value rows = reshape(z, {product(with_signal(z, {})), z.dim(-2), z.dim(-1)});
+  return reshape(z.graph().add(ir::Fft{length, bins, sign}, {rows}), with_signal(z, {bins, 2}));
 }
 
 Value read_signal(Value given) {

@@ -9,7 +9,8 @@ using namespace ir;
 namespace {
 
 bool is_dense_anchor(Value value) {
-  return value.as<Sort>() || value.as<Scan>() || value.as<Recurrent>() || value.as<Nms>();
+  return value.as<Sort>() || value.as<Scan>() || value.as<Recurrent>() || value.as<Nms>() ||
+         value.as<RoiAlign>() || value.as<Fft>();
 }
 
 /// Whether each axis of the data is indexed or stays where it is, as in a resize.

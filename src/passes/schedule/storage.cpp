@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/patterns.h"
 #include "passes/schedule/strides.h"
 
 namespace subito::passes {
@@ -47,7 +48,12 @@ class StorageChooser {
 
   std::vector<bool> choose() && {
     const std::vector<Value>& values = graph_.values();
-    for (const Value value : values) of(value).cost = cost_from_sources(value);
+    for (const Value value : values) {
+      Facts& facts = of(value);
+      facts.cost = cost_from_sources(value);
+      facts.is_kept_as_bytes = quantizes(value) && facts.cost > kMostRecomputed;
+      if (facts.is_kept_as_bytes) facts.cost = kLoadCost;
+    }
     for (const Value output : graph_.outputs()) ++of(output).readers;
     for (auto value = values.rbegin(); value != values.rend(); ++value) meet_demand(*value);
     for (const Value value : values) {
@@ -62,6 +68,8 @@ class StorageChooser {
     int cost = 0;     ///< Of an element, from inputs, constants and broadcasts alone.
     int readers = 0;  ///< Of each element: 0, 1, or 2 for more.
     bool addressed = false;
+    /// It is stored, and each reader dequantises it again, so that no float is stored in its place.
+    bool is_kept_as_bytes = false;
     size_t anchor = 0;  ///< One past the id of the last anchor that only this value reads.
     int ops = 1;        ///< The size of the inlined expression.
     int loads = 1;
@@ -88,7 +96,7 @@ class StorageChooser {
   bool must_store(Value value) {
     if (!can_inline(value) || value.as<View>()) return false;
     const Facts& facts = of(value);
-    if (facts.addressed) return true;
+    if (facts.addressed || facts.is_kept_as_bytes) return true;
     if (fusion_ == Fusion::None) return !value.as<Index>();
     return facts.readers > 1 && facts.cost > kMostRecomputed && !is_widening_cast(value);
   }
@@ -133,7 +141,7 @@ class StorageChooser {
     for (const Value operand : value.operands()) {
       if (can_follow && of(operand).readers == 1) anchor = std::max(anchor, of(operand).anchor);
     }
-    of(value).anchor = anchor;
+    of(value).anchor = of(value).is_kept_as_bytes ? 0 : anchor;
     if (value.as<Concat>()) return;  // Each part has a region of its own.
     for (const Value operand : value.operands()) {
       const Facts& facts = of(operand);

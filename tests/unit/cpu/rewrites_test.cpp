@@ -1,4 +1,4 @@
-// The rewrites of `Backend::adapt`. `check` compares each result with that of the plain graph.
+// What the CPU's products become. `check` compares each result with that of the plain graph.
 #include "cpu/backend.h"
 #include "passes/harness.h"
 
@@ -7,7 +7,6 @@ namespace {
 
 using enum DType;
 
-/// Fewer weights would be widened, as small constants are folded before the back end is asked.
 constexpr int64_t kColumns = 700;
 
 /// The last product or convolution that the CPU is left with.
@@ -15,7 +14,8 @@ struct Adapted {
   explicit Adapted(const std::function<Value(Net&)>& build) {
     const std::unique_ptr<Backend> backend = cpu::make_backend(1, nullptr);
     const Compiled compiled = check([&](Net& net) { return Values{build(net)}; },
-                                    {.adapt = std::bind_front(&Backend::adapt, backend.get())});
+                                    {.adapt = std::bind_front(&Backend::adapt, backend.get()),
+                                     .bytes = backend->byte_support()});
     for (const Step& step : compiled.schedule.steps) {
       if (step.operands.size() != 2) continue;
       weights = compiled.schedule.buffers[step.operands[1].buffer].dtype;
@@ -103,6 +103,7 @@ auto given(DType dtype) {
 TEST(FloatConvolution, TakesOnlySumsThatFloat32Holds) {
   EXPECT_EQ(convolution(129, UInt8, fixed(255)).weights, Float32);
   EXPECT_EQ(convolution(130, UInt8, fixed(255)).weights, Int32);
+  EXPECT_EQ(convolution(132, UInt8, fixed(255)).weights, Int8);
 }
 
 TEST(FloatConvolution, TakesOnlyDifferencesOfLikeBytes) {

@@ -75,16 +75,17 @@ TEST(Scan, RunsAlongEachRow) {
 
 TEST(Nms, KeepsTheBestOfEachCluster) {
   const Numbers boxes{0, 0, 2, 2, 0, 0, 2, 2.1, 5, 5, 6, 6, 1, 1, 3, 3, 8, 8, 9, 9};
-  const auto kept = [&](const Numbers& eligible, double limit) {
+  const auto kept = [&](const Numbers& scores, double limit) {
     Harness h;
     return run(
-        h, ir::Nms{},
-        {h.strided(h.input(Float32, boxes), {1, 5, 4}), h.strided(h.input(Bool, eligible), {1, 5}),
-         h.strided(h.constant(Float32, {0.5}), {}), h.strided(h.constant(Int64, {limit}), {})},
-        Bool, {1, 5});
+        h, ir::Nms{5},
+        {h.strided(h.input(Float32, boxes), {1, 5, 4}),
+         h.strided(h.input(Float32, scores), {1, 1, 5}), h.strided(h.constant(Float32, {0.5}), {}),
+         h.strided(h.constant(Int64, {limit}), {}), h.strided(h.constant(Float32, {0}), {})},
+        Int64, {1, 1, 5});
   };
-  EXPECT_EQ(kept({1, 1, 1, 1, 1}, 9), (Numbers{1, 0, 1, 1, 1}));
-  EXPECT_EQ(kept({0, 1, 0, 1, 1}, 2), (Numbers{0, 1, 0, 1, 0}));
+  EXPECT_EQ(kept({1, 1, 1, 2, 1}, 9), (Numbers{3, 0, 2, 4, -1}));
+  EXPECT_EQ(kept({0, 1, 0, 1, 1}, 2), (Numbers{1, 3, -1, -1, -1}));
 }
 
 constexpr int64_t kSteps = 4;

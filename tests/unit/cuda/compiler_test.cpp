@@ -39,6 +39,9 @@ std::vector<Target> targets() {
   for (const Sample& sample : attention_samples()) {
     all.push_back({sample, kMmaArchs[turn++ % kMmaArchs.size()]});
   }
+  for (const int arch : {75, 89, 90}) all.push_back({sample_named("byte_matmul"), arch});
+  for (const int arch : {89, 90}) all.push_back({sample_named("fp8_matmul"), arch});
+  all.push_back({sample_named("masked_attention"), 75});
   for (const Sample& sample : decoding_samples()) {
     for (const int arch : {75, kMmaArchs[turn++ % kMmaArchs.size()]}) all.push_back({sample, arch});
   }

@@ -119,11 +119,11 @@ std::vector<Sample> portable_samples() {
        [](Net& net, const Dim& n, const Dim& length) {
          return pool(net.input({n, 5, length}, DType::Float64), Pool::Kind::AverageWithPads);
        }},
-      {"sort", "serial",
+      {"sort", "sort",
        [](Net& net, const Dim& n, const Dim& length) {
          return sorted_positions(net.input({n, length}), 1, min(length, 5), true);
        }},
-      {"scan", "serial",
+      {"scan", "scan",
        [](Net& net, const Dim& n, const Dim& length) {
          return scan(Fn::Add, net.input({n, length}, DType::Int64), 1);
        }},
@@ -131,11 +131,19 @@ std::vector<Sample> portable_samples() {
        [](Net& net, const Dim& n, const Dim& length) { return recur(net, n, length, 24); }},
       {"wide_recurrent", "recurrent",
        [](Net& net, const Dim& n, const Dim& length) { return recur(net, n, length, 200); }},
-      {"nms", "serial",
+      {"nms", "nms",
        [](Net& net, const Dim& n, const Dim& length) {
-         return net.graph.add(
-             Nms{}, {net.input({n, length, 4}), net.input({n, length}, DType::Bool), net.input({}),
-                     net.input({}, DType::Int64)});
+         return net.graph.add(Nms{length}, {net.input({n, length, 4}), net.input({n, 3, length}),
+                                            net.input({}), net.input({}, DType::Int64)});
+       }},
+      {"roi_align", "roi_align",
+       [](Net& net, const Dim& n, const Dim& length) {
+         return net.graph.add(RoiAlign{7, 7}, {net.input({1, length, length, 8}), net.input({n, 4}),
+                                               net.input({n}, DType::Int64)});
+       }},
+      {"fft", "fft",
+       [](Net& net, const Dim& n, const Dim& length) {
+         return net.graph.add(Fft{length, length}, {net.input({n, length, 1})});
        }},
       {"integer_matmul", "gemm", [](Net& net, const Dim& n, const Dim& length) {
          return net.linear(net.input({n, length, 40}, DType::Int64), 24);
@@ -226,9 +234,22 @@ std::vector<Sample> decoding_samples() {
            }}};
 }
 
+std::vector<Sample> byte_samples() {
+  const auto layer = [](DType a, DType b, Cast::Mode mode) {
+    return [=](Net& net, const Dim& n, const Dim& length) {
+      const Value sums =
+          net.graph.add(MatMul{}, {net.input({n * length, 200}, a), net.input({200, 72}, b)});
+      return cast(cast(sums, DType::Float32) / 300, b, mode);
+    };
+  };
+  return {{"byte_matmul", "gemm", layer(DType::UInt8, DType::Int8, Cast::Mode::Round)},
+          {"fp8_matmul", "gemm",
+           layer(DType::Float8E4M3FN, DType::Float8E4M3FN, Cast::Mode::Saturate)}};
+}
+
 Sample sample_named(const std::string& name) {
-  for (const auto& samples :
-       {portable_samples(), gemm_samples(), attention_samples(), decoding_samples()}) {
+  for (const auto& samples : {portable_samples(), gemm_samples(), attention_samples(),
+                              decoding_samples(), byte_samples()}) {
     const auto found = std::ranges::find(samples, name, &Sample::name);
     if (found != samples.end()) return *found;
   }

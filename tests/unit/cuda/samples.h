@@ -36,6 +36,7 @@ std::vector<Sample> gemm_samples();
 std::vector<Sample> attention_samples();
 /// Products of a few rows with weights.
 std::vector<Sample> decoding_samples();
+std::vector<Sample> byte_samples();
 
 Sample sample_named(const std::string& name);
 
