@@ -172,10 +172,10 @@ Engine::Engine(onnx::Model model, const SessionOptions& options, const BackendFa
 void Engine::prepare() {
   const std::shared_ptr<const Plan> plan = whole_plan();
   backend_->compile_together([&] {
-    prepare_first_segment(*plan, nullptr);
     for (const int64_t size : kPlaceholderSizes) {
-      if (rehearse(*plan, size)) return;
+      if (rehearse(*plan, size)) break;
     }
+    prepare_first_segment(*plan, nullptr);
   });
 }
 

@@ -97,11 +97,12 @@ def test_scales_that_come_with_the_request_compile_once(backend):
         y = Resize<mode="nearest", coordinate_transformation_mode="asymmetric",
                    nearest_mode="floor">(x, , scales)
     }"""
-    session = backend.session(parse(graph))
+    session, seen = backend.session(parse(graph)), set()
     for size in range(10, 30):
         x, scale = floats(1, 1, size, size), np.float32(23.5 / size)
         at = np.int64(np.arange(23, dtype=np.float32) / scale)
         assert_runs(
             session, {"x": x, "scales": np.float32([1, 1, scale, scale])}, x[:, :, at][..., at]
         )
-    assert builds(session)[1] == 0
+        seen.add(builds(session))
+    assert len(seen) == 1

@@ -113,13 +113,6 @@ bool InputBinder::learn(Equalities& equalities) const {
   return learned;
 }
 
-bool InputBinder::fixes_device_numbers() const {
-  return std::ranges::any_of(sources_, [&](const Source& source) {
-    return source.dtype != DType::Bool && !on_host(frame_.tensor(source.slot)) &&
-           std::ranges::count(source.elements, Probe::Kind::Fixed, &Probe::kind) > 0;
-  });
-}
-
 std::vector<Dim> InputBinder::to_dims(const std::vector<Probe>& probes) const {
   std::vector<Dim> dims;
   dims.reserve(probes.size());

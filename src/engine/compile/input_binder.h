@@ -67,10 +67,6 @@ class InputBinder {
   /// again with those gives simpler sizes. Returns whether there were any.
   bool learn(Equalities& equalities) const;
 
-  /// Whether the variant is specialised to an integer that the device gave. At load that is made
-  /// up.
-  bool fixes_device_numbers() const;
-
   const std::vector<Source>& sources() const { return sources_; }
 
  private:

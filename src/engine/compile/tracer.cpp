@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/arena.h"
+#include "engine/compile/example_values.h"
 #include "engine/compile/in_place.h"
 #include "engine/compile/node_importer.h"
 #include "engine/plan/string_table.h"
@@ -42,7 +43,6 @@ class Tracer {
   bool learn(Equalities& equalities) const { return binder_.learn(equalities); }
 
   VariantPtr compile() {
-    if (start_.at_load() && binder_.fixes_device_numbers()) throw NeedsRequest{};
     auto variant = std::make_shared<Variant>();
     variant->next = at_;
     variant->program_symbol_count = graph_.assumptions().examples().size();
@@ -277,7 +277,12 @@ class Tracer {
         result.fixed_elements = constant_mask(*sizes);
       }
     } else if (ShapeEvaluator::is_small(value) && !ends_model()) {
-      if (const std::optional<Tensor> tensor = resolver_.if_constant(value)) result.how = *tensor;
+      if (const std::optional<Tensor> tensor = resolver_.if_constant(value)) {
+        result.how = *tensor;
+      } else if (start_.dry_run && is_integer(value.dtype())) {
+        std::get<Result::Computed>(result.how).example =
+            example_of(value, binder_, start_.frame, compiler_);
+      }
     }
     return result;
   }

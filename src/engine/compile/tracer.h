@@ -18,6 +18,7 @@ struct TraceStart {
   Equalities equalities;
   /// Given at load only. It is set once the segment has chosen a branch of an If.
   bool* took_branch = nullptr;
+  bool dry_run = false;  ///< Whether the frame is that of a `DryRun`.
 
   bool at_load() const { return took_branch != nullptr; }
 };

@@ -12,6 +12,8 @@ constexpr int kMostSteps = 1 << 14;
 constexpr int kMostTrueFlags = 256;
 constexpr int64_t kMostElementsRead = 4096;
 
+char nowhere;
+
 }  // namespace
 
 void DryRun::count_step() {
@@ -19,20 +21,29 @@ void DryRun::count_step() {
 }
 
 Tensor DryRun::allocate(DType dtype, std::vector<int64_t> shape) {
-  static char nowhere;
   count_step();
   return Tensor::wrap(dtype, std::move(shape), &nowhere, device());
 }
 
-void DryRun::copy(const Tensor& /*from*/, const Tensor& to, const RowCopy& /*rows*/) {
+Tensor DryRun::holding(const Tensor& contents) {
+  return Tensor::wrap(contents.dtype(), contents.shape(), contents.data(), device(),
+                      std::make_shared<Tensor>(contents));
+}
+
+void DryRun::copy(const Tensor& from, const Tensor& to, const RowCopy& /*rows*/) {
   count_step();
   if (!on_host(to)) return;
+  if (to.size() > kMostElementsRead || to.size() != from.size()) throw NeedsRequest{};
+  if (from.data() != &nowhere) {
+    std::memcpy(to.data(), from.data(), to.byte_size());
+    return;
+  }
   const bool is_flag = to.dtype() == DType::Bool;
-  if (to.size() > kMostElementsRead || (!is_flag && !is_integer(to.dtype()))) throw NeedsRequest{};
-  const int64_t number =
-      is_flag ? static_cast<int64_t>(++flags_read_ <= kMostTrueFlags && flags_) : count_;
-  const Tensor made_up = make_tensor(to.dtype(), to.shape(), std::vector(to.size(), number));
-  std::memcpy(to.data(), made_up.data(), to.byte_size());
+  if (is_flag && ++flags_read_ > kMostTrueFlags) flags_ = false;
+  std::vector<int64_t> numbers(to.size());
+  for (int64_t i = 0; i < to.size(); ++i)
+    numbers[i] = is_flag ? int64_t{flags_} : count_ * (i + 1) / to.size();
+  std::memcpy(to.data(), make_tensor(to.dtype(), to.shape(), numbers).data(), to.byte_size());
 }
 
 }  // namespace subito::engine

@@ -10,14 +10,17 @@ class DryRun final : public Context {
  public:
   static Device device() { return Device::cuda(-1); }
 
-  /// Every integer reads as `count`. Flags read as `flags`, but in the end as false, which ends
-  /// loops.
+  /// A tensor's numbers rise evenly to `count`. Flags read as `flags`, but in the end as false,
+  /// which ends loops.
   DryRun(int64_t count, bool flags) : count_(count), flags_(flags) {}
 
   bool has_read_flags() const { return flags_read_ > 0; }
 
   /// Throws `NeedsRequest` once it has been called so often that a loop seems to have no end.
   void count_step();
+
+  /// A tensor on this device that reads as the given one.
+  static Tensor holding(const Tensor& contents);
 
   Tensor allocate(DType dtype, std::vector<int64_t> shape) override;
   void run(const std::shared_ptr<const Program>& /*program*/, std::span<const int64_t> /*symbols*/,

@@ -248,10 +248,10 @@ VariantPtr Interpreter::find_variant(const Block& block, Position position, bool
     if (dry_run_ != nullptr && earlier.size() >= kMostRehearsedVariants) throw NeedsRequest{};
     const auto start = now(frame_.observer());
     // Names are trusted until a first variant has failed. After that, guards find what is equal.
-    VariantPtr variant =
-        build_variant({*plan_, block, position, frame_, earlier,
-                       earlier.empty() ? equal_names() : Equalities(), took_branch},
-                      shared_.compiler);
+    VariantPtr variant = build_variant(
+        {*plan_, block, position, frame_, earlier, earlier.empty() ? equal_names() : Equalities(),
+         took_branch, dry_run_ != nullptr},
+        shared_.compiler);
     ++(earlier.empty() ? shared_.counters.programs_built : shared_.counters.variants_built);
     if (Observer* observer = frame_.observer())
       observer->on_compiled(block.code[position.index], start);
@@ -320,7 +320,9 @@ std::vector<Tensor> Interpreter::placeholder_results(const Variant& variant, con
     const auto* computed = std::get_if<Result::Computed>(&result.how);
     if (computed == nullptr) continue;
     if (computed->is_text) throw NeedsRequest{};
-    results.push_back(frame_.allocate(computed->type.dtype, recent.shapes[results.size()]));
+    results.push_back(computed->example
+                          ? DryRun::holding(*computed->example)
+                          : frame_.allocate(computed->type.dtype, recent.shapes[results.size()]));
   }
   return results;
 }

@@ -68,8 +68,9 @@ bool Variant::bind(Frame& frame, std::vector<int64_t>& symbols) const {
   if (!std::ranges::all_of(sources, bind_shape)) return false;
   std::vector<Slot> read;
   for (const Source& source : sources) {
-    if (!source.is_constant && (source.contents || !source.elements.empty()))
-      read.push_back(source.slot);
+    if (source.is_constant || (!source.contents && source.elements.empty())) continue;
+    if (frame.get(source.slot).kind == SlotValue::Kind::Placeholder) return false;
+    read.push_back(source.slot);
   }
   frame.read_together(read);
   return std::ranges::all_of(

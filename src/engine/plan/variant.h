@@ -54,6 +54,8 @@ struct Result {
     bool is_text = false;
     /// An input of the model that it may be written over.
     Slot replaces = kOmitted;
+    /// From a dry run: what a small integer tensor holds in it.
+    std::optional<Tensor> example{};
   };
   /// An integer tensor that follows from the symbols, and so needs no kernel.
   struct Sizes {
