@@ -73,10 +73,12 @@ class Decoder:
         self.bind("attention_mask", np.ones((self.batch, length), np.int64))
         return [self.milliseconds() for _ in range(3)]
 
-    def decode(self, prompt: int, fixed_mask: bool) -> list[float]:
+    def bind_step(self) -> None:
         self.bind_logits(1)
         self.bind("input_ids", self.tokens(1))
         self.bind("attention_mask", np.zeros((self.batch, CONTEXT), np.int64))
+
+    def decode(self, prompt: int, fixed_mask: bool) -> list[float]:
         times = []
         for length in range(prompt + 1, prompt + 1 + STEPS):
             self.values["input_ids"].update_inplace(self.tokens(1))
@@ -93,6 +95,13 @@ def used_mebibytes() -> float:
     return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used / 2**20
 
 
+def await_tuning(session: Any, shapes: int) -> None:
+    """The first tokens of each batch size have set the tuner going."""
+    deadline = time.monotonic() + 20
+    while session.counters()["shapes_tuned"] < shapes and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 def measure(folder: Path, model: str, module: str) -> None:
     name, kind = model.rsplit("_", 1)
     runtime, is_peer = importlib.import_module(module), module == "onnxruntime"
@@ -101,10 +110,17 @@ def measure(folder: Path, model: str, module: str) -> None:
     providers = [("CUDAExecutionProvider", {"enable_cuda_graph": "1"})]
     session = runtime.InferenceSession(str(folder / f"{model}.onnx"), providers=providers)
     loaded = {"load_s": time.perf_counter() - start, "loaded_mib": used_mebibytes() - before}
+    batches: set[int] = set()
     for batch, prompt in REQUESTS:
         for fixed_mask in (True,) if is_peer else (True, False):
             decoder = Decoder(runtime, session, SHAPES[name], batch)
-            prompts, tokens = decoder.prompt(prompt), decoder.decode(prompt, fixed_mask)
+            prompts = decoder.prompt(prompt)
+            decoder.bind_step()
+            untuned = decoder.decode(prompt, fixed_mask)
+            if not is_peer:
+                batches.add(batch)
+                await_tuning(session, len(batches))
+            tokens = decoder.decode(prompt, fixed_mask)
             logits, saved = (
                 np.float32(decoder.logits.numpy()),
                 folder / f"{model}_{batch}_{prompt}.npy",
@@ -113,6 +129,7 @@ def measure(folder: Path, model: str, module: str) -> None:
                 np.save(saved, logits)
             row = {"model": model, "runtime": module, "batch": batch, "prompt": prompt}
             row |= {"fixed_mask": fixed_mask, "token_ms": statistics.median(tokens)}
+            row["first_tokens_ms"] = statistics.median(untuned[:12])
             row |= {"first_prompt_ms": prompts[0], "prompt_ms": min(prompts), **loaded}
             row["bytes_per_token"] = bytes_per_token(folder, name, kind)
             row["error"] = float(np.linalg.norm(logits - np.load(saved)) / np.linalg.norm(logits))

@@ -51,9 +51,8 @@ def export(path: Path) -> None:
 
 
 def measure(path: Path, device: str, requests: str = "12") -> None:
-    import onnxruntime
-
     import subito
+    from reference import open_on_cpu
     from timing import milliseconds
 
     rng = np.random.default_rng(0)
@@ -67,9 +66,10 @@ def measure(path: Path, device: str, requests: str = "12") -> None:
     figures |= {"first": first, "new_size": statistics.median(later)}
     for name in ("kernels_compiled", "programs_built", "variants_built", "readbacks"):
         figures[name] = session.counters()[name] - loaded[name]
+    print(json.dumps(figures), flush=True)
     scores = session.run(None, feeds[0])[0]
-    peer = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    figures["score_error"] = float(abs(scores - peer.run(None, feeds[0])[0]).max())
+    peer = open_on_cpu(path)
+    figures = {"score_error": float(abs(scores - peer.run(None, feeds[0])[0]).max())}
     if device == "cpu":
         figures["ort_new_size"] = statistics.median(
             milliseconds(peer.run, None, feed) for feed in feeds[1:]

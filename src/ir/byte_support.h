@@ -16,6 +16,8 @@ struct ByteSupport {
   int64_t channel_unit = 1;
   /// Whether a step of its own, to sum an activation for the other one's zero point, pays off.
   bool sums_activations = false;
+  /// Whether `Attention` may have a `rounding`, and take bytes as float16, which holds them.
+  bool attention = false;
 };
 
 }  // namespace subito::ir

@@ -240,6 +240,14 @@ struct Attention {
   /// A last operand, int32 [B], tells how many of its T keys each row has. What lies past those has
   /// no effect, even a NaN. The causal offset is then `length - S`, or `causal_offset` if larger.
   bool has_lengths = false;
+  /// Each weight `p` is replaced by `min(round(p / step), most) * worth`, as Q and DQ do.
+  struct Rounding {
+    float step = 1;
+    float most = 1;
+    float worth = 1;
+    bool operator==(const Rounding&) const = default;
+  };
+  std::optional<Rounding> rounding{};
 
   bool has_mask(size_t operands) const { return operands == (has_lengths ? 5 : 4); }
   bool operator==(const Attention&) const = default;

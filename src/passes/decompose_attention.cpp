@@ -16,7 +16,9 @@ constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 Value decompose(Value value) {
   Graph& graph = value.graph();
   const Attention& op = *value.as<Attention>();
-  const Value q = value.operand(0);
+  // Its operands may be bytes as float16, whose sums that does not hold.
+  const DType dtype = op.rounding ? register_type(value.dtype()) : value.dtype();
+  const Value q = cast(value.operand(0), dtype);
   const Dim& key_heads = value.operand(1).dim(1);
   const auto shape_for = [&](Value x) {
     return Shape{q.dim(0), key_heads, exact_div(q.dim(1), key_heads).value(), x.dim(2), x.dim(3)};
@@ -24,14 +26,15 @@ Value decompose(Value value) {
   const auto grouped = [&](Value x) { return reshaped(x, shape_for(x)); };
   const auto shared = [&](Value x) { return spread(x, {0, 1, 3, 4}, shape_for(x)); };
 
-  const Value product = graph.add(MatMul{}, {grouped(q), shared(swap_last_axes(value.operand(1)))});
+  const Value product =
+      graph.add(MatMul{}, {grouped(q), shared(swap_last_axes(cast(value.operand(1), dtype)))});
   Value scores = cast(product, register_type(value.dtype())) * op.scale;
   if (op.has_mask(value.operands().size())) {
     const Value mask = cast(grouped(value.operand(3)), scores.dtype());
     scores = scores + mask;
     if (op.replaces_up_to) scores = select(mask <= *op.replaces_up_to, mask, scores);
   }
-  Value values = value.operand(2);
+  Value values = cast(value.operand(2), dtype);
   Value offset = size_value(graph, op.causal_offset.value_or(0));
   if (op.has_lengths) {
     const Value given = clamp(cast(value.operands().back(), DType::Int64), 0, values.dim(2));
@@ -52,8 +55,11 @@ Value decompose(Value value) {
         spread(squeeze(reduce(Fn::Max, scores, {4}), 4), {0, 1, 2, 3}, scores.shape());
     weights = select(equal(best, kMinusInfinity), 0, weights);
   }
-  return reshaped(graph.add(MatMul{}, {cast(weights, value.dtype()), shared(values)}),
-                  value.shape());
+  if (const auto& rounding = op.rounding) {
+    weights = minimum(round(weights / rounding->step), rounding->most) * rounding->worth;
+  }
+  const Value result = graph.add(MatMul{}, {cast(weights, dtype), shared(values)});
+  return reshaped(cast(result, value.dtype()), value.shape());
 }
 
 }  // namespace
@@ -61,7 +67,9 @@ Value decompose(Value value) {
 void decompose_attention(Graph& graph, const Settings& settings) {
   if (!settings.has_attention) return;
   graph.rewrite([&](Value value) -> std::optional<Value> {
-    if (!value.as<Attention>() ||
+    const auto* op = value.as<Attention>();
+    if (op == nullptr) return std::nullopt;
+    if ((!op->rounding || settings.bytes.attention) &&
         settings.has_attention(value.dtype(), value.operand(0).dim(3).constant(),
                                value.dim(3).constant())) {
       return std::nullopt;

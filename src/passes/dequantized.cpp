@@ -163,6 +163,23 @@ Match match(Value value, int depth, bool may_split) {
 
 std::optional<Dequantized> match_dequantized(Value value) { return match(value, 0, true); }
 
+std::optional<Quantizer> match_quantizer(Value value) {
+  if (!quantizes(value) || !is_byte_integer(value.dtype())) return std::nullopt;
+  Quantizer quantizer{value.operand(0)};
+  if (const auto sum = match_with_number(quantizer.real, Fn::Add);
+      sum && is(sum->value, Fn::Round) && std::abs(sum->number) < 256 &&
+      sum->number == std::rint(sum->number)) {
+    quantizer = {sum->value.operand(0), 1, static_cast<int64_t>(sum->number)};
+  }
+  for (int depth = 0; depth < kDeepest && quantizer.real.uses() == 1; ++depth) {
+    const std::optional<WithNumber> scaled = match_scaled(quantizer.real);
+    if (scaled) quantizer.factor *= scaled->number;
+    if (!scaled && without_float_casts(quantizer.real) == quantizer.real) break;
+    quantizer.real = scaled ? scaled->value : quantizer.real.operand(0);
+  }
+  return quantizer;
+}
+
 Value compact(Value value, int axes) {
   View kept = whole_view(value);
   for (int axis = 0; axis < axes; ++axis) {

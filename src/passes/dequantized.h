@@ -20,6 +20,16 @@ struct Dequantized {
 /// Looks through views, reshapes, a concatenation and casts between floats.
 std::optional<Dequantized> match_dequantized(ir::Value value);
 
+/// A value that is `round(real * factor) + zero_point`, saturated to int8 or uint8.
+struct Quantizer {
+  ir::Value real;
+  double factor = 1;
+  int64_t zero_point = 0;
+};
+
+/// It takes in constant factors for as long as nothing else uses what they scale.
+std::optional<Quantizer> match_quantizer(ir::Value value);
+
 /// The value with size 1 along each of its first `axes` axes that it is the same along.
 ir::Value compact(ir::Value value, int axes);
 inline ir::Value compact(ir::Value value) { return compact(value, value.rank()); }

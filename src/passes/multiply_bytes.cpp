@@ -1,9 +1,14 @@
 // With zero points za and zb, and also where int32 wraps:
 //   sum((a - za) (b - zb)) = sum(a b) - za sum(b - zb) - zb sum(a)
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
+#include <ranges>
+#include <unordered_set>
 
 #include "base/dtype.h"
+#include "ir/subgraph.h"
 #include "passes/constant_values.h"
 #include "passes/dequantized.h"
 #include "passes/passes.h"
@@ -209,11 +214,69 @@ class QuantizedProduct {
   Dim depth_ = 1;
 };
 
+/// The differences from the zero point in float16. The cast goes below the views, where the step
+/// that quantises can do it.
+Value as_halves(const Dequantized& x) {
+  std::vector<Value> aliases;
+  Value value = x.quantized;
+  for (; is_alias(value); value = value.operand(0)) aliases.push_back(value);
+  value = cast(value, DType::Float16);
+  if (x.known_zero != 0) value = value - x.known_zero.value();
+  for (const Value alias : aliases | std::views::reverse)
+    value = value.graph().add(alias.op(), {value});
+  return value;
+}
+
+/// Products of bytes are exact on the tensor cores for float16 too. The scales go into the op.
+std::optional<Value> attend_to_bytes(Value value) {
+  Attention op = *value.as<Attention>();
+  if (!op.rounding) return std::nullopt;
+  Operands operands = value.operands();
+  std::array<double, 3> scales{};
+  for (size_t i = 0; i < scales.size(); ++i) {
+    const std::optional<Dequantized> x = match_dequantized(operands[i]);
+    if (!x || !is_byte_integer(x->quantized.dtype()) || !x->known_zero) return std::nullopt;
+    scales[i] = x->scale ? splat_value(compact(*x->scale)).value_or(0) : 1;
+    // The result, at most 255 steps of the values, must suit float16.
+    if (!(scales[i] > 1e-5 && scales[i] < 100)) return std::nullopt;
+    operands[i] = as_halves(*x);
+  }
+  op.scale *= scales[0] * scales[1];
+  op.rounding->worth *= static_cast<float>(scales[2]);
+  return cast(value.graph().add(op, operands), value.dtype());
+}
+
+/// Sums that are scaled differ from the model's own in their last bits. What follows from them may
+/// then be quantised with a product, which is much quicker than a quotient.
+void multiply_by_reciprocals(Graph& graph, std::unordered_set<Value> inexact) {
+  graph.rewrite([&](Value value) -> std::optional<Value> {
+    const auto is_inexact = [&](Value operand) { return inexact.contains(operand); };
+    if ((!value.as<Pointwise>() && !value.as<Cast>()) ||
+        std::ranges::none_of(value.operands(), is_inexact))
+      return std::nullopt;
+    const auto scaled =
+        is(value, Fn::Div) && value.dtype() == DType::Float32 ? match_scaled(value) : std::nullopt;
+    if (scaled && std::isnormal(static_cast<float>(scaled->number)))
+      value = cast(scaled->value, DType::Float32) * scaled->number;
+    return *inexact.insert(value).first;
+  });
+}
+
 }  // namespace
 
 void multiply_bytes(Graph& graph, const ByteSupport& support, bool of_floats) {
   std::optional<ConstantValues> constants;
+  std::unordered_set<Value> scaled_sums;
+  bool has_attention = false;
   graph.rewrite([&](Value value) -> std::optional<Value> {
+    if (value.as<Attention>() && value.as<Attention>()->rounding) {
+      const std::optional<Value> attended =
+          support.attention ? attend_to_bytes(value) : std::nullopt;
+      graph.remark(value, attended ? "in 8 bits, held as float16"
+                                   : "not in 8 bits: q, k and v are not all bytes with one scale");
+      has_attention = true;
+      return attended;
+    }
     if (!value.as<MatMul>() && !value.as<Conv>()) return std::nullopt;
     const std::optional<Dequantized> a = match_dequantized(value.operand(0));
     const std::optional<Dequantized> b = match_dequantized(value.operand(1));
@@ -231,8 +294,13 @@ void multiply_bytes(Graph& graph, const ByteSupport& support, bool of_floats) {
     const QuantizedProduct product(value, *a, *b, support);
     const std::string_view obstacle = product.obstacle(constants->contains(compact(b->quantized)));
     graph.remark(value, obstacle.empty() ? "in 8 bits" : obstacle);
-    return obstacle.empty() ? product.in_bytes() : product.in_exact_floats();
+    if (!obstacle.empty()) return product.in_exact_floats();
+    const Value result = product.in_bytes();
+    if (is_float(result.dtype())) scaled_sums.insert(result);
+    return result;
   });
+  if (!scaled_sums.empty()) multiply_by_reciprocals(graph, std::move(scaled_sums));
+  if (has_attention) merge_common_subexpressions(graph);
 }
 
 }  // namespace subito::passes

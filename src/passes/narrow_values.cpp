@@ -50,10 +50,27 @@ bool may_leave_range(Value value) {
   return std::ranges::any_of(value.operands(), is_tiny);
 }
 
-/// Beside positions and phases, what is quantised or converted is not rounded twice.
+/// Beside positions and phases, what is quantised or converted is not rounded twice, unless it goes
+/// on to a product.
 bool wants_wide_operands(Value value) {
   if (value.as<Cast>()) return !in_float32_family(value.dtype());
   return needs_digits(value) || is(value, Fn::Sin) || is(value, Fn::Cos) || is(value, Fn::Tan);
+}
+
+bool multiplies_bytes(Value value) {
+  if (const auto* attention = value.as<Attention>())
+    return attention->rounding && value.dtype() == DType::Float16;
+  return (value.as<MatMul>() || value.as<Conv>()) && element_size(value.operand(0).dtype()) == 1;
+}
+
+/// Whether it is the real result of a product of bytes.
+bool scales_sums(Value value) {
+  if (!is(value, Fn::Mul)) return false;
+  Value sums = value.operand(0);
+  if (sums.as<Cast>()) sums = sums.operand(0);
+  for (int corrections = 0; corrections < 2 && is(sums, Fn::Sub); ++corrections)
+    sums = sums.operand(0);
+  return multiplies_bytes(sums);
 }
 
 class NarrowChooser {
@@ -83,6 +100,7 @@ class NarrowChooser {
     bool reaches_anchor = false;
     bool has_other_use = false;  ///< Than as the operand of a narrow anchor, perhaps moved.
     bool needs_digits = false;
+    bool is_steps = false;  ///< A real number over its scale, on the way to a product of bytes.
   };
 
   Facts& of(Value value) { return facts_[value.id()]; }
@@ -98,20 +116,25 @@ class NarrowChooser {
 
   void tell_operands(Value user) {
     const Facts& facts = of(user);
-    const bool is_anchor = is_narrow_anchor(user);
+    const bool is_anchor = is_narrow_anchor(user) || multiplies_bytes(user);
+    const bool rounds_steps =
+        (quantizes(user) && facts.reaches_anchor) || (facts.is_steps && is(user, Fn::Round));
     for (size_t i = 0; i < user.operands().size(); ++i) {
       Facts& operand = of(user.operand(i));
       const bool stays_wide = is_anchor && i >= rounded_operands(user);
       const bool moves = only_moves(user) || user.as<Concat>();
       operand.reaches_anchor |= is_anchor ? !stays_wide : facts.reaches_anchor;
       operand.has_other_use |= is_anchor ? stays_wide : !moves || facts.has_other_use;
-      operand.needs_digits |= wants_wide_operands(user) || (facts.needs_digits && !is_anchor);
+      operand.is_steps |= rounds_steps || (facts.is_steps && is(user.operand(i), Fn::Round));
+      operand.needs_digits |=
+          (wants_wide_operands(user) && !rounds_steps) || (facts.needs_digits && !is_anchor);
     }
   }
 
   Range range_of(Value value) {
     if (value.dtype() != DType::Float32) return Range::Unknown;
-    if (is_narrow_anchor(value) || is_bounded(value)) return Range::Activation;
+    if (is_narrow_anchor(value) || is_bounded(value) || scales_sums(value))
+      return Range::Activation;
     if (const auto* constant = value.as<Constant>()) {
       return of(value).has_other_use && largest_magnitude(constant->tensor) <= kLargestModerate
                  ? Range::Constant
@@ -146,7 +169,8 @@ class NarrowChooser {
     if (only_moves(value) && !is_table_lookup(value)) return narrow[value.operand(0).id()];
     // These take their operand's dtype, so a wide operand would be rounded first.
     if ((value.as<Norm>() || value.as<Softmax>()) && !narrow[value.operand(0).id()]) return false;
-    return facts.range == Range::Activation && facts.reaches_anchor && !facts.needs_digits;
+    return facts.range == Range::Activation && facts.reaches_anchor && !facts.needs_digits &&
+           !facts.is_steps;
   }
 
   const std::vector<Value>& values_;

@@ -62,7 +62,8 @@ void select_between_halves(ir::Graph& graph);
 void recognize_gelu(ir::Graph& graph);
 /// Layer norm, RMS norm and group norm.
 void recognize_norms(ir::Graph& graph);
-void recognize_attention(ir::Graph& graph);
+/// With `may_round`, also where its weights pass through Q and DQ.
+void recognize_attention(ir::Graph& graph, bool may_round);
 /// Turns each `Attention` that `Settings::has_attention` refuses into products and a softmax.
 void decompose_attention(ir::Graph& graph, const Settings& settings);
 

@@ -39,7 +39,7 @@ std::vector<Pass> passes_for(const Settings& settings) {
       {folds, simplify},
       {extended, recognize_gelu},
       {extended, recognize_norms},
-      {extended, recognize_attention},
+      {extended, [&](ir::Graph& graph) { recognize_attention(graph, settings.bytes.attention); }},
       {extended, simplify},
       {extended, move_quantization},
       {folds, fold_batch_norms},

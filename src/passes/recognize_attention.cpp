@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "ir/subgraph.h"
 #include "passes/causal_mask.h"
+#include "passes/dequantized.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 
@@ -249,12 +250,32 @@ std::optional<Value> match_softmax(Value weights, Attention& op) {
   return weights;
 }
 
-std::optional<Value> match_attention(Value value) {
+/// The weights before their Q and DQ, or the weights if they have none that `op` can stand for.
+Value unrounded(Value weights, Attention& op) {
+  const std::optional<Dequantized> codes =
+      weights.uses() == 1 && is(without_float_casts(weights), Fn::Mul) ? match_dequantized(weights)
+                                                                       : std::nullopt;
+  if (!codes || !codes->scale || !codes->has_moderate_scale ||
+      !is_byte_integer(codes->quantized.dtype()))
+    return weights;
+  const std::optional<Quantizer> quantizer = match_quantizer(codes->quantized);
+  const std::optional<double> worth = splat_value(*codes->scale);
+  if (!quantizer || !worth || *worth <= 0 || codes->known_zero != quantizer->zero_point ||
+      !is_usable_scale(quantizer->factor))
+    return weights;
+  const int highest = is_signed(codes->quantized.dtype()) ? INT8_MAX : UINT8_MAX;
+  op.rounding = {static_cast<float>(1 / quantizer->factor),
+                 static_cast<float>(highest - quantizer->zero_point), static_cast<float>(*worth)};
+  return quantizer->real;
+}
+
+std::optional<Value> match_attention(Value value, bool may_round) {
   if (!value.as<MatMul>() || value.as<MatMul>()->exact || !in_float32_family(value.dtype())) {
     return std::nullopt;
   }
   Attention op;
-  const std::optional<Value> softmax = match_softmax(value.operand(0), op);
+  const std::optional<Value> softmax =
+      match_softmax(may_round ? unrounded(value.operand(0), op) : value.operand(0), op);
   const std::optional<Scores> scores = softmax ? match_scores(softmax->operand(0)) : std::nullopt;
   if (!scores || scores->product.dtype() != value.dtype()) return std::nullopt;
   const Value product = scores->product;
@@ -281,6 +302,8 @@ std::optional<Value> match_attention(Value value) {
 
 }  // namespace
 
-void recognize_attention(Graph& graph) { graph.rewrite(match_attention); }
+void recognize_attention(Graph& graph, bool may_round) {
+  graph.rewrite([=](Value value) { return match_attention(value, may_round); });
+}
 
 }  // namespace subito::passes

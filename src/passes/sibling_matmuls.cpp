@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "passes/constant_values.h"
+#include "passes/dequantized.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 
@@ -11,12 +13,13 @@ using namespace ir;
 
 namespace {
 
-/// A product with a constant matrix, and the constant bias that is added to it.
+/// A product with a constant matrix, the constant bias that is added to it, and its quantisation.
 struct Projection {
   Value product;
   Value result;
   Value weights;  ///< [K, N].
   std::optional<Value> bias{};
+  std::optional<Quantizer> quantizer{};  ///< If the result is quantised.
 };
 
 class SiblingMerger {
@@ -61,6 +64,7 @@ class SiblingMerger {
     if (!family.merged) {
       const Value product = std::ranges::find(family.siblings, value, &Projection::result)->product;
       family.merged = merge(product, family.siblings);
+      if (family.siblings[0].quantizer) family.merged = quantize(*family.merged, family.siblings);
     }
     return slice(*family.merged, -1, found->second.start, value.dim(-1));
   }
@@ -78,6 +82,21 @@ class SiblingMerger {
     return !is_output_[value.id()] && std::ranges::none_of(users, computes);
   }
 
+  void take_quantizer(Projection& projection) const {
+    constexpr int kLongestChain = 8;
+    Value last = projection.result;
+    for (int links = 0; links < kLongestChain && !quantizes(last); ++links) {
+      if (users_[last.id()].size() != 1 || is_output_[last.id()]) return;
+      last = users_[last.id()][0];
+    }
+    const std::optional<Quantizer> quantizer = match_quantizer(last);
+    if (!quantizer || quantizer->real != projection.result ||
+        !std::isnormal(static_cast<float>(quantizer->factor)))
+      return;
+    projection.quantizer = quantizer;
+    projection.result = last;
+  }
+
   std::optional<Projection> match(Value product) {
     const int columns = product.rank() - 1;
     const std::optional<Value> weights = constant_over(product.operand(1), {columns - 1, columns});
@@ -90,6 +109,7 @@ class SiblingMerger {
       projection.bias = constant_over(sum.operand(sum.operand(0) == product ? 1 : 0), {columns});
       if (projection.bias) projection.result = sum;
     }
+    take_quantizer(projection);
     if (!suits_a_slice(projection.result)) return std::nullopt;
     return projection;
   }
@@ -100,11 +120,31 @@ class SiblingMerger {
     for (const Value user : users_[x.id()]) {
       if (!user.as<MatMul>() || user.operand(1) == x) continue;
       if (!projections.empty() && user.op() != projections[0].product.op()) continue;
-      if (const std::optional<Projection> projection = match(user)) {
+      const std::optional<Projection> projection = match(user);
+      if (projection &&
+          (projections.empty() || projection->result.dtype() == projections[0].result.dtype())) {
         projections.push_back(*projection);
       }
     }
     return projections;
+  }
+
+  Value quantize(Value merged, const std::vector<Projection>& siblings) {
+    const auto by_column = [&](auto field) {
+      std::vector<Value> parts;
+      parts.reserve(siblings.size());
+      for (const Projection& sibling : siblings) {
+        parts.push_back(full(graph_, DType::Float32, {sibling.weights.dim(1)},
+                             static_cast<double>((*sibling.quantizer).*field)));
+      }
+      return concat(parts, 0);
+    };
+    Value steps = cast(merged, DType::Float32) * by_column(&Quantizer::factor);
+    if (std::ranges::any_of(siblings,
+                            [](const Projection& it) { return it.quantizer->zero_point != 0; })) {
+      steps = round(steps) + by_column(&Quantizer::zero_point);
+    }
+    return cast(steps, siblings[0].result.dtype(), Cast::Mode::Round);
   }
 
   Value merge(Value first, const std::vector<Projection>& siblings) {

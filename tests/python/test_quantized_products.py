@@ -134,7 +134,7 @@ def test_only_bytes_pass_between_the_layers_of_a_block(backend, zero):
 
     x = net.qdq(net("Relu", conv(net.qdq("x", 0.03, zero))), 0.02, zero)
     x = net.qdq(net("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), 0.02, zero)
-    y = net.q(net("Add", net.qdq(conv(x), 0.05, np.int8(3)), x), 0.06, np.int8(-9))
+    y = net.q(net("Add", net.qdq(conv(x), 0.0523, np.int8(3)), x), 0.0617, np.int8(-9))
     model, x = net.model([1, 16, 64, 64], y), normal(1, 16, 64, 64)
     session = backend.session(model)
     assert_within_a_step(session, model, x)
@@ -174,6 +174,48 @@ def test_sibling_products_and_a_table_stay_in_bytes(backend):
     assert_within_a_step(session, model, x)
     assert reasons(session, x) == ["in 8 bits"] * 3
     assert session.explain({"x": x})["segments"][0]["weight_bytes"] < 3000 * 256 * 1.3
+
+
+def attention(zero, weights_zero):
+    """Two heads of 32, with Q and DQ on each operand of each product, as the quantisers put them."""
+    net = Net()
+    x = net.qdq("x", 0.03, zero)
+
+    def heads(order, factor):
+        y = net("Add", net("MatMul", x, net.quantized_weights((64, 64), 1)), normal(64))
+        y = net("Transpose", net("Reshape", y, np.array([0, 0, 2, 32])), perm=order)
+        return net.qdq(net("Mul", y, np.float32(factor)), 0.037 * factor, zero)
+
+    q, k, v = heads([0, 2, 1, 3], 0.42), heads([0, 2, 3, 1], 0.43), heads([0, 2, 1, 3], 1)
+    weights = net.qdq(net("Softmax", net("MatMul", q, k)), 0.0021, weights_zero)
+    return net.model(["n", "t", 64], net("MatMul", weights, v))
+
+
+@pytest.mark.parametrize(
+    "zeros", [(np.int8(0), np.int8(0)), (np.int8(-9), np.int8(-128)), (np.uint8(128), np.uint8(0))], ids=repr
+)
+def test_attention_rounds_its_weights_as_the_model_does(backend, zeros):
+    model = attention(*zeros)
+    ours, theirs = backend.session(model, use_tf32=True), OnnxRuntime.session(model)
+    for n, t in [(2, 1), (1, 40), (3, 128), (20, 333)]:
+        feed = {"x": normal(n, t, 64)}
+        (actual,), (expected,) = ours.run(None, feed), theirs.run(None, feed)
+        # Weights that were not rounded would be off by several times as much.
+        assert np.linalg.norm(actual - expected) < 2e-3 * np.linalg.norm(expected)
+    kinds = [kernel["kind"] for kernel in ours.explain(feed)["kernels"]]
+    if backend.name == "cuda" and zeros[0] == 0:
+        assert kinds[:3] == ["pointwise", "matmul", "attention"]
+
+
+def test_fp16_keeps_a_quantised_residual_stream_close(backend):
+    net, x = Net(), "x"
+    for _ in range(3):
+        y = net("MatMul", net.qdq(x, 0.03, np.int8(-5)), net.quantized_weights((128, 128), 1))
+        x = net("LayerNormalization", net("Add", y, x), np.ones(128, np.float32))
+    model, feed = net.model(["n", 128], x), {"x": normal(300, 128)}
+    (narrow,), (wide,) = (backend.session(model, precision=it).run(None, feed) for it in ("fp16", "fp32"))
+    # Below the noise of one quantisation, which is 0.03 / sqrt(12).
+    assert 0 < np.sqrt(np.mean((narrow - wide) ** 2)) < 0.006
 
 
 @pytest.mark.parametrize("scale", [0, np.inf, np.nan, 1e-42, 3e38])
@@ -221,8 +263,9 @@ def test_fp8(backend, form):
         x = normal(rows, 320)
         product, again = session.run(None, {"x": x})
         assert_same(product, np.float32(rounded(x, 0.005) @ rounded(w, 0.001)), 0, 5e-3)
-        # The GPU's quick division may differ in the last bit, which decides a tie.
-        assert (abs(again - rounded(product, 0.005)) > 1e-6).mean() < 1e-4
+        # A product with the reciprocal may differ in the last bit, which decides a tie.
+        nearest = [rounded(product * np.float32(1 + e), 0.005) for e in (-3e-7, 3e-7)]
+        assert np.isclose(again, nearest, 1e-6, 0).any(0).all()
 
 
 def test_a_dynamic_range_of_long_rows(backend):

@@ -111,7 +111,12 @@ class AttentionKernel : public Kernel {
           sizes_.fitted(layout, planner.gpu()).value_or(layouts_.empty() ? layout : layouts_[0]));
     }
     if (planner.gpu().has_wgmma() && suits_wgmma()) use_wgmma(planner.gpu());
-    if (may_decode(planner.examples().size())) add_layout_by_group(planner, step);
+    if (op_.rounding) {
+      std::ranges::replace_if(
+          layouts_, [](const Layout& it) { return it.key_warps > 1; }, Layout(layouts_[0]));
+    } else if (may_decode(planner.examples().size())) {
+      add_layout_by_group(planner, step);
+    }
     RegionSpec spec(step, planner.buffers());
     spec.bake = false;
     spec.quick = true;
@@ -132,14 +137,14 @@ class AttentionKernel : public Kernel {
 using Element = {};
 using Mask = {};
 static constexpr bool kHasMask = {}, kCausal = {}, kZeroIfAllMasked = {}, kZeroIfNan = {};
-static constexpr bool kReplaces = {}, kHasLengths = {}, kSplitsKeys = {};
+static constexpr bool kReplaces = {}, kHasLengths = {}, kSplitsKeys = {}, kRounds = {};
 static float replaces_up_to() {{ return __uint_as_float({}); }}
 static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, kKeys = {};
 {}}};
 )",
         memory_type(dtype_), memory_type(mask_dtype_), has_mask_,
         op_.causal_offset && !layout.by_group, op_.zero_if_all_masked, op_.zero_if_nan,
-        op_.replaces_up_to.has_value(), op_.has_lengths, layout.by_group,
+        op_.replaces_up_to.has_value(), op_.has_lengths, layout.by_group, op_.rounding.has_value(),
         std::bit_cast<uint32_t>(op_.replaces_up_to.value_or(0)), sizes_.head, sizes_.value,
         layout.query_warps, layout.key_warps, layout.keys, engine);
     return anchor_module(hopper ? "attention_hopper" : "attention",
@@ -204,6 +209,11 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
     problem.heads = small_divisor(operands_[0].shape[1].constant());
     problem.heads_per_key_head = small_divisor(group());
     problem.scale = static_cast<float>(op_.scale);
+    if (op_.rounding) {
+      problem.step = op_.rounding->step;
+      problem.most_steps = op_.rounding->most;
+      problem.worth = op_.rounding->worth;
+    }
     Launch launch{.blocks = blocks(layout, bindings.symbols),
                   .width = layout.threads(),
                   .shared_bytes = static_cast<int>(sizes_.shared_bytes(layout)),

@@ -156,7 +156,8 @@ struct Problem : GemvProblem {{ {} }};
         block.has_one_row ? 1 : rows_per_block(format_, gpu_), uses_tensor_cores(format_, gpu_),
         has_constant_weights_, has_prologue, has_prologue ? prologue_->source : "",
         has_prologue ? "prologue::Body prologue;" : "");
-    return anchor_module("gemv", "Problem", definitions + epilogue_.source, 32 * kMostWarps, 1);
+    return anchor_module("gemv", "Problem", definitions + epilogue_.source, 32 * kMostWarps,
+                         block.has_one_row ? 2 : 1);
   }
 
   std::vector<int> generic_variants() const override {
@@ -168,18 +169,23 @@ struct Problem : GemvProblem {{ {} }};
 
   Choice choose(Symbols symbols) const override {
     Choice choice{generic_variant(may_have_one_row_ && rows().evaluate(symbols) <= 1), 1, 2};
-    // Warps enough to fill the GPU, as far as each gets a chunk.
-    const int64_t blocks = blocks_of(block_of(choice), symbols);
+    // As many warps as the registers allow at once, as far as each gets a few chunks.
+    const bool has_one_row = block_of(choice).has_one_row;
+    const int64_t blocks = std::max<int64_t>(blocks_of(block_of(choice), symbols), 1);
     const int64_t chunks = ceil_div(row_bytes(format_), kGemvChunkBytes);
-    const bool is_one_wave = blocks <= gpu_.multiprocessors;
-    const int wanted = is_one_wave && chunks / 2 >= kMostWarps ? kMostWarps : kMostWarps / 2;
+    const int64_t resident = int64_t{gpu_.multiprocessors} * kMostWarps * (has_one_row ? 2 : 1);
+    const auto wanted =
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(
+            resident / blocks, has_one_row ? 4 : 2, chunks < 64 ? kMostWarps / 2 : kMostWarps))));
     choice.split_k = static_cast<int>(
         std::max<int64_t>(ceil_div(chunks, ceil_div(chunks, wanted)), least_warps_of(choice)));
     while (!block_of(choice).fits(format_, gpu_)) --choice.split_k;
-    // As many stages as leave room for the next kernel's blocks.
-    const int room = gpu_.shared_per_multiprocessor / (is_one_wave ? 2 : 3);
+    // As many stages as leave room for the other blocks, and for one of the next kernel's. Several
+    // rows are read through L1, which has what the stages leave.
+    const int64_t sharers = std::min<int64_t>(ceil_div(blocks, gpu_.multiprocessors), 4) + 1;
     for (const int stages : {4, 8}) {
       const Block deeper = block_of({choice.variant, choice.split_k, stages});
+      const int64_t room = gpu_.shared_per_multiprocessor / sharers / (has_one_row ? 1 : 2);
       if (deeper.shared_bytes(format_) + kReservedBytes <= room) choice.stages = stages;
     }
     return choice;
@@ -262,7 +268,7 @@ struct Problem : GemvProblem {{ {} }};
   int generic_variant(bool has_one_row) const {
     const int64_t blocks = format_.columns / (2 * kGemvTileRows);
     const bool doubles =
-        matrices_ == 1 && blocks >= int64_t{has_one_row ? 4 : 1} * gpu_.multiprocessors &&
+        matrices_ == 1 && blocks >= (has_one_row ? 40 : 9) * gpu_.multiprocessors / 10 &&
         Block{has_one_row, 2, least_warps(format_, prologue_.has_value())}.fits(format_, gpu_);
     return (has_one_row ? 0 : 1) + (doubles ? 2 : 0);
   }

@@ -181,6 +181,9 @@ std::string RegionWriter::cast(const Instruction& instruction) const {
   }
   if (how.mode == ir::Cast::Mode::Round)
     return fmt::format("round_to_byte<{}>({})", memory_type(how.dtype), value(operand));
+  if (ir::is_byte_integer(region_.code[operand].dtype) && ir::in_float32_family(how.dtype)) {
+    return fmt::format("byte_to_float({})", value(operand));
+  }
   return fmt::format("widen(narrow<{}, {}>(convert<{}>({})))", memory_type(how.dtype),
                      how.mode == ir::Cast::Mode::Saturate, register_name(how.dtype),
                      value(operand));

@@ -17,7 +17,7 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
 
  public:
   using T = typename Config::Element;
-  static constexpr int kKeysPerRound = Config::kKeys * Config::kKeyWarps;
+  using Rows::kKeysPerRound;
   static constexpr int kHead = (Config::kHead + 15) / 16 * 16;
   static constexpr int kValue = (Config::kValue + 15) / 16 * 16;
   // 16 spare bytes put neighbouring rows in different banks.
@@ -45,28 +45,31 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
   void attend() {
     copy_rows<kQueries, Config::kHead>(shared_, kHeadPitch, p_.q, head_, first_query_, p_.queries);
     copy_round(0);
-    for (int round = 0; first_key_of(round) < keys_; ++round) {
+    for (int turn = 0; turn < this->turns(); ++turn) {
       await_copies<0>();
       __syncthreads();
-      copy_round(round + 1);
-      const i64 first_key = first_key_of(round) + key_warp_ * Config::kKeys;
+      copy_round(turn + 1);
+      const i64 first_key = first_key_of(turn) + key_warp_ * Config::kKeys;
       if (first_key >= keys_ || first_query_ + query_warp_ * 16 >= p_.queries) continue;
       const auto added = this->fetch_mask(first_key);
       float scores[Config::kKeys / 8][4] = {};
-      score(scores, key_stage(round) + key_warp_ * Config::kKeys * kHeadPitch);
+      score(scores, key_stage(turn) + key_warp_ * Config::kKeys * kHeadPitch);
       this->weigh(scores, added, first_key);
-      accumulate(scores, value_stage(round) + key_warp_ * Config::kKeys * kValuePitch);
+      if (this->settle(scores, turn))
+        accumulate(scores, value_stage(turn) + key_warp_ * Config::kKeys * kValuePitch);
     }
     await_copies<0>();
     __syncthreads();
   }
 
  private:
-  i64 first_key_of(int round) const { return first_key_ + static_cast<i64>(round) * kKeysPerRound; }
-  char* key_stage(int round) const {
-    return shared_ + kQueries * kHeadPitch + round % 2 * kKeysPerRound * (kHeadPitch + kValuePitch);
+  i64 first_key_of(int turn) const {
+    return first_key_ + static_cast<i64>(this->round_of(turn)) * kKeysPerRound;
   }
-  char* value_stage(int round) const { return key_stage(round) + kKeysPerRound * kHeadPitch; }
+  char* key_stage(int turn) const {
+    return shared_ + kQueries * kHeadPitch + turn % 2 * kKeysPerRound * (kHeadPitch + kValuePitch);
+  }
+  char* value_stage(int turn) const { return key_stage(turn) + kKeysPerRound * kHeadPitch; }
 
   template <int Count, int Size>
   void copy_rows(char* to, int pitch, const AttentionProblem::Operand& from, int head, i64 first,
@@ -86,12 +89,12 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
     }
   }
 
-  void copy_round(int round) const {
-    const i64 first = first_key_of(round);
-    if (first < keys_) {
-      copy_rows<kKeysPerRound, Config::kHead>(key_stage(round), kHeadPitch, p_.k, key_head_, first,
+  void copy_round(int turn) const {
+    const i64 first = first_key_of(turn);
+    if (turn < this->turns()) {
+      copy_rows<kKeysPerRound, Config::kHead>(key_stage(turn), kHeadPitch, p_.k, key_head_, first,
                                               keys_);
-      copy_rows<kKeysPerRound, Config::kValue>(value_stage(round), kValuePitch, p_.v, key_head_,
+      copy_rows<kKeysPerRound, Config::kValue>(value_stage(turn), kValuePitch, p_.v, key_head_,
                                                first, keys_);
     }
     commit_copies();

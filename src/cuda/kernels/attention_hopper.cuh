@@ -22,20 +22,20 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
   }
 
   void attend() {
-    const int rounds = (max(0LL, this->keys_) + Config::kKeys - 1) / Config::kKeys;
+    const int turns = this->turns();
     const bool feeds = __shfl_sync(~0U, threadIdx.x / 32, 0) == 0;
     if (feeds && elect_one()) {
-      for (int round = 0; round < min(rounds, Config::kStages); ++round) copy_round(round, round);
+      for (int turn = 0; turn < min(turns, Config::kStages); ++turn) copy_round(turn, turn);
     }
     RingPosition at;
     RingPosition previous;
     auto& sums = reinterpret_cast<float (&)[kValuePanels][32]>(sums_);
 #pragma unroll 1
-    for (int round = 0; round < rounds; ++round, previous = at, at.advance(Config::kStages)) {
-      const i64 first_key = static_cast<i64>(round) * Config::kKeys;
+    for (int turn = 0; turn < turns; ++turn, previous = at, at.advance(Config::kStages)) {
+      const i64 first_key = static_cast<i64>(this->round_of(turn)) * Config::kKeys;
       const auto refill = [&] {
-        const int next = round - 1 + Config::kStages;
-        if (!feeds || round == 0 || next >= rounds || !elect_one()) return;
+        const int next = turn - 1 + Config::kStages;
+        if (!feeds || turn == 0 || next >= turns || !elect_one()) return;
         ring_.used(previous.stage).wait(previous.parity);
         copy_round(next, previous.stage);
       };
@@ -50,7 +50,7 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
       score(scores, at.stage);
       if (kThreads > 128) refill();
       this->weigh(scores, added, first_key);
-      accumulate(sums, scores, at.stage);
+      if (this->settle(scores, turn)) accumulate(sums, scores, at.stage);
       ring_.release(at.stage);
     }
     __syncthreads();
@@ -70,7 +70,7 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
   unsigned values(int stage) const { return keys(stage) + kHeadPanels * kPanelBytes; }
 
   /// The queries come with the first round.
-  void copy_round(int round, int stage) const {
+  void copy_round(int turn, int stage) const {
     const Barrier done = ring_.filled(stage);
     const auto copy = [&](unsigned to, int panels, int panel_bytes, const TensorMap& map,
                           const AttentionProblem::Operand& from, int head, int row) {
@@ -81,12 +81,12 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
                  batch_coordinate(from.batch_pitch, batch_));
       }
     };
-    done.arrive_expecting(kRoundBytes + (round == 0 ? kHeadPanels * kQueryPanelBytes : 0));
-    if (round == 0) {
+    done.arrive_expecting(kRoundBytes + (turn == 0 ? kHeadPanels * kQueryPanelBytes : 0));
+    if (turn == 0) {
       copy(queries(0), kHeadPanels, kQueryPanelBytes, maps_.q, p_.q, this->head_,
            this->first_query_);
     }
-    const int first_key = round * Config::kKeys;
+    const int first_key = this->round_of(turn) * Config::kKeys;
     copy(keys(stage), kHeadPanels, kPanelBytes, maps_.k, p_.k, this->key_head_, first_key);
     copy(values(stage), kValuePanels, kPanelBytes, maps_.v, p_.v, this->key_head_, first_key);
   }

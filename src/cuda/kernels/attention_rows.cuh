@@ -5,6 +5,10 @@
 // `replaces_up_to()`, kHead and kValue (the sizes), kQueryWarps, kKeyWarps, and kKeys, the keys
 // that a warp takes at a time. With kHasLengths each row of the batch has its own number of keys.
 // With kSplitsKeys, which is never causal, the blocks along z share the keys out if there are many.
+//
+// With kRounds, weights are rounded to steps, which takes the softmax's sum. So the block goes
+// through its keys to find that, and then again through all but the last round. It has one key
+// warp.
 #pragma once
 
 #include "cuda/kernels/mma.cuh"
@@ -54,8 +58,7 @@ class AttentionRows {
         *reinterpret_cast<float2*>(row + j * 8 + lane_ % 4 * 2) = {sums_[j][half * 2],
                                                                    sums_[j][half * 2 + 1]};
       }
-      float total = totals_[half] + exchange(totals_[half], 1);
-      total += exchange(total, 2);
+      const float total = Config::kRounds ? divisors_[half] : total_of(half);
       if (lane_ % 4 == 0) *reinterpret_cast<float2*>(row + Width) = {peaks_[half], total};
     }
     using Writer = TileWriter<kQueries, Config::kValue, kThreads, Epilogue>;
@@ -81,6 +84,7 @@ class AttentionRows {
  protected:
   static constexpr int kThreads = 32 * Config::kQueryWarps * Config::kKeyWarps;
   static constexpr int kQueries = 16 * Config::kQueryWarps;
+  static constexpr int kKeysPerRound = Config::kKeys * Config::kKeyWarps;
   using Scores = float[Config::kKeys / 8][4];
   using Mask = typename Config::Mask;
   struct Added {
@@ -151,6 +155,29 @@ class AttentionRows {
     exponentiate(scores, scales_now ? 1 : p_.scale);
   }
 
+  int rounds() const { return (max(0LL, keys_ - first_key_) + kKeysPerRound - 1) / kKeysPerRound; }
+  int turns() const { return Config::kRounds ? max(2 * rounds() - 1, 0) : rounds(); }
+  int round_of(int turn) const {
+    return Config::kRounds && turn >= rounds() ? turn - rounds() : turn;
+  }
+
+  /// After `weigh`. Returns whether the weights of this turn are to meet their values.
+  bool settle(Scores& weights, int turn) {
+    if constexpr (Config::kRounds) {
+      if (turn < rounds() - 1) return false;
+#pragma unroll
+      for (int half = 0; half < 2 && turn == rounds() - 1; ++half) {
+        const float total = total_of(half);
+        steps_[half] = total > 0 ? 1 / (total * p_.step) : 0;
+        divisors_[half] = total > 0 ? 1 / p_.worth : total;
+      }
+      for_each(weights, [&](float& weight, int half, int, int) {
+        weight = fminf(fmaf(weight, steps_[half], 0x1.8p23F) - 0x1.8p23F, p_.most_steps);
+      });
+    }
+    return true;
+  }
+
   const AttentionProblem& p_;
   const int lane_ = threadIdx.x % 32;
   const int query_warp_ = threadIdx.x / 32 % Config::kQueryWarps;
@@ -172,6 +199,11 @@ class AttentionRows {
   /// What to subtract from scores. While all are minus infinity, that must not be infinite too.
   static float pivot(float peak) { return peak == lowest() ? 0 : peak; }
   static float weight(float score, float pivot) { return quick_exp2((score - pivot) * kLog2E); }
+
+  float total_of(int half) const {
+    const float pair = totals_[half] + exchange(totals_[half], 1);
+    return pair + exchange(pair, 2);
+  }
 
   int query(int half) const { return query_warp_ * 16 + half * 8 + lane_ / 4; }
   i64 row_of(int half) const { return least(first_query_ + query(half), p_.queries - 1); }
@@ -272,6 +304,8 @@ class AttentionRows {
   i64 first_row_;
   float peaks_[2] = {lowest(), lowest()};
   float totals_[2] = {};
+  float steps_[2];  ///< In a weight of 1.
+  float divisors_[2] = {};
 };
 
 }  // namespace subito::cuda

@@ -115,6 +115,9 @@ T round_to_byte(float x) {
   return static_cast<T>(__float_as_int(fminf(fmaxf(x, kLowest), kLowest + 255) + 0x1.8p23F));
 }
 
+/// The same the other way. The instruction for it is several times slower.
+inline float byte_to_float(int byte) { return __int_as_float(0x4b400000 + byte) - 0x1.8p23F; }
+
 template <class T, bool Saturate = false>
 T narrow(Register<T> x) {
   if constexpr (kSame<T, Register<T>>) {

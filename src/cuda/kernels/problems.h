@@ -182,6 +182,9 @@ struct AttentionProblem {
   SmallDivisor heads;
   SmallDivisor heads_per_key_head;
   float scale;
+  float step;  ///< These three are those of `ir::Attention::Rounding`.
+  float most_steps;
+  float worth;
   int mask_is_aligned;  ///< Whether it can be loaded in pairs of keys.
 };
 

@@ -54,6 +54,7 @@ Benchmark::Benchmark(const CudaProgram& program, Symbols symbols, const Budget& 
     if (!is_cache) end += slot_bytes(boundary.buffer);
   }
   workspace_.arena().reserve(end + MemoryPlan::kAlignment);
+  unread_word_ = end;
   workspace_.follow(program, placement_);
   for (const CudaProgram::Boundary& boundary : program.boundaries()) {
     placement_.addresses[boundary.buffer] += workspace_.arena().base();
@@ -89,6 +90,7 @@ KernelCall Benchmark::call_with_weights_of(size_t lender, size_t step, const Sel
   const std::vector<ir::Strided>& lent = schedule.steps[lender].operands;
   Bindings bindings = workspace_.bindings(placement_, symbols_);
   bindings.are_placeholders = true;
+  bindings.error_word = workspace_.arena().base() + unread_word_;
   std::vector<uint64_t> addresses;
   if (lender != step) bindings.addresses = addresses = placement_.addresses;
   for (size_t i = 0; lender != step && i < std::min(own.size(), lent.size()); ++i) {

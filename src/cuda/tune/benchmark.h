@@ -65,6 +65,9 @@ class Benchmark {
   Event end_ = make_event(CU_EVENT_DEFAULT);
   Workspace workspace_;
   Workspace::Placement placement_;
+  /// In the arena. Noise is no index, and every thread that looked at the host's word would be
+  /// slow.
+  size_t unread_word_ = 0;
   Arena reference_{budget_, stream_.get()};  ///< A copy of the results that others must agree with.
   DeviceMemory comparison_{budget_, sizeof(Comparison)};
   std::map<DType, std::shared_ptr<const Module>> comparers_;
