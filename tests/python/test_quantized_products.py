@@ -192,7 +192,9 @@ def attention(zero, weights_zero):
 
 
 @pytest.mark.parametrize(
-    "zeros", [(np.int8(0), np.int8(0)), (np.int8(-9), np.int8(-128)), (np.uint8(128), np.uint8(0))], ids=repr
+    "zeros",
+    [(np.int8(0), np.int8(0)), (np.int8(-9), np.int8(-128)), (np.uint8(128), np.uint8(0))],
+    ids=repr,
 )
 def test_attention_rounds_its_weights_as_the_model_does(backend, zeros):
     model = attention(*zeros)
@@ -213,7 +215,9 @@ def test_fp16_keeps_a_quantised_residual_stream_close(backend):
         y = net("MatMul", net.qdq(x, 0.03, np.int8(-5)), net.quantized_weights((128, 128), 1))
         x = net("LayerNormalization", net("Add", y, x), np.ones(128, np.float32))
     model, feed = net.model(["n", 128], x), {"x": normal(300, 128)}
-    (narrow,), (wide,) = (backend.session(model, precision=it).run(None, feed) for it in ("fp16", "fp32"))
+    (narrow,), (wide,) = (
+        backend.session(model, precision=it).run(None, feed) for it in ("fp16", "fp32")
+    )
     # Below the noise of one quantisation, which is 0.03 / sqrt(12).
     assert 0 < np.sqrt(np.mean((narrow - wide) ** 2)) < 0.006
 

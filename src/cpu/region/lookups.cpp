@@ -167,9 +167,36 @@ void Places::gather_run(int64_t column, int64_t count, const Tile& out) const {
   }
 }
 
+template <class T, class Update>
+void Places::scatter_elements(const Tile& updates, Update update) const {
+  for (int64_t r = 0; r < rows_; ++r) {
+    if (int_at(by_row_, r) == kSkipped) continue;
+    const Tile row{memory_.at(r) + int_at(by_row_, r) * size_, 0, memory_.column_pitch};
+    const Tile offsets = by_element_.from(r);
+    const Tile given = updates.from(r);
+    for (int64_t c = 0, count = columns_; c < count; ++c) {
+      const int64_t offset = int_at(offsets, 0, c);
+      if (offset != kSkipped)
+        update(reinterpret_cast<T*>(row.at(0, c))[offset],
+               *reinterpret_cast<const T*>(given.at(0, c)));
+    }
+  }
+}
+
 void Places::scatter(const Tile& updates, DType dtype, Loop combine) const {
   const int64_t run = by_element_.column_pitch == 0 && memory_.column_pitch == size_ ? columns_ : 1;
   const bool is_narrow = float_format(dtype).has_value();
+  if (run == 1 && combine == nullptr) {
+    return visit_size(size_, [&]<class T>(T) {
+      scatter_elements<T>(updates, [](T& held, T update) { held = update; });
+    });
+  }
+  if (run == 1 && !is_narrow && combine == function_loop(ir::Fn::Add, register_type(dtype))) {
+    return visit_register_type(register_type(dtype), [&]<class T>(T) {
+      scatter_elements<T>(updates,
+                          [](T& held, T update) { held = ir::apply<ir::Fn::Add>(held, update); });
+    });
+  }
   for (int64_t r = 0; r < rows_; ++r) {
     for (int64_t c = 0; c < columns_; c += run) {
       const int64_t offset = add_offsets(int_at(by_row_, r), int_at(by_element_, r, c));

@@ -30,6 +30,8 @@ class Places {
   void scatter(const Tile& updates, DType dtype, Loop combine) const;
 
  private:
+  template <class T, class Update>
+  void scatter_elements(const Tile& updates, Update update) const;
   template <class T>
   void gather_elements(int64_t column, int64_t count, const Tile& out) const;
   void gather_run(int64_t column, int64_t count, const Tile& out) const;

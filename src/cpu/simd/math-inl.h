@@ -154,6 +154,32 @@ HWY_INLINE Vector gelu_tanh(Vector x) {
   return scaled_sigmoid(x, x * polynomial(x * x, 0.0713548163F, 1.59576912F));
 }
 
+/// The angle of a point that is in the first quadrant, and not the origin.
+HWY_INLINE Vector angle_of(Vector y, Vector x) {
+  // Turned back by none, one or two eighths of a turn, it is within a sixteenth of the axis.
+  const auto is_flat = y <= x * splat(0.41421356F);
+  const auto is_steep = x < y * splat(0.41421356F);
+  const auto pick = [&](Vector flat, Vector between, Vector steep) {
+    return hn::IfThenElse(is_flat, flat, hn::IfThenElse(is_steep, steep, between));
+  };
+  const Vector t = pick(y, y - x, hn::Neg(x)) / pick(x, y + x, y);
+  const Vector s = t * t;
+  const Vector series =
+      polynomial(s, 1.F / 17, -1.F / 15, 1.F / 13, -1.F / 11, 1.F / 9, -1.F / 7, 1.F / 5, -1.F / 3);
+  return pick(splat(0), splat(0.785398163F), splat(1.57079633F)) + hn::MulAdd(series * s, t, t);
+}
+
+HWY_INLINE Vector atan(Vector x) { return hn::CopySign(angle_of(hn::Abs(x), splat(1)), x); }
+
+HWY_INLINE Vector other_leg(Vector x) { return hn::Sqrt((splat(1) - x) * (splat(1) + x)); }
+
+HWY_INLINE Vector asin(Vector x) { return hn::CopySign(angle_of(hn::Abs(x), other_leg(x)), x); }
+
+HWY_INLINE Vector acos(Vector x) {
+  const Vector angle = angle_of(other_leg(x), hn::Abs(x));
+  return hn::IfThenElse(x < splat(0), splat(3.14159265F) - angle, angle);
+}
+
 /// The sine of `x` plus a number of quarter turns.
 template <int kQuarters>
 HWY_INLINE Vector sine(Vector x) {

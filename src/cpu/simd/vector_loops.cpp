@@ -51,6 +51,12 @@ struct Function {
       return math::sine<0>(x);
     else if constexpr (F == Fn::Cos)
       return math::sine<1>(x);
+    else if constexpr (F == Fn::Asin)
+      return math::asin(x);
+    else if constexpr (F == Fn::Acos)
+      return math::acos(x);
+    else if constexpr (F == Fn::Atan)
+      return math::atan(x);
     else if constexpr (F == Fn::Tanh)
       return math::tanh(x);
     else if constexpr (F == Fn::Erf)
@@ -205,6 +211,9 @@ Loop function(Fn fn) {
     case Log: return map<Function<Log>, 0>;
     case Sin: return map<Function<Sin>, 0>;
     case Cos: return map<Function<Cos>, 0>;
+    case Asin: return map<Function<Asin>, 0>;
+    case Acos: return map<Function<Acos>, 0>;
+    case Atan: return map<Function<Atan>, 0>;
     case Tanh: return map<Function<Tanh>, 0>;
     case Erf: return map<Function<Erf>, 0>;
     case Sigmoid: return map<Function<Sigmoid>, 0>;

@@ -89,18 +89,24 @@ Results max_pool(NodeImporter& node) {
 
 Results average_pool_of_input(NodeImporter& node) { return average_pool(node, image_input(node)); }
 
-Value lp_norm(NodeImporter& node, Value x, const std::vector<int>& axes) {
+/// `add_up` takes the powers of x.
+template <class AddUp>
+Value lp_norm(NodeImporter& node, Value x, const AddUp& add_up) {
   const int64_t p = node.integer("p", 2);
   expect(p > 0, "p must be positive, not {}", p);
-  const Value total = sum(pow(abs(widen(x)), p), axes);
-  return cast(pow(total, 1 / static_cast<double>(p)), x.dtype());
+  const Value total = add_up(pow(abs(widen(x)), p));
+  return cast(p == 2 ? sqrt(total) : pow(total, 1 / static_cast<double>(p)), x.dtype());
 }
 
 Results lp_pool(NodeImporter& node) {
   const Value x = image_input(node);
-  const Window window = pooling_window(node, sizes_from(x, 2), true, false);
-  const Value patches = unfold(x, window);
-  return drop_tap_axes(lp_norm(node, patches, tap_axes(patches, window)), window);
+  Window window = pooling_window(node, sizes_from(x, 2), true, false);
+  // With pads that reach past every window, each average is over all the taps.
+  for (ir::WindowAxis& axis : window)
+    axis.pad_after += Dim(axis.taps) * axis.dilation + axis.stride;
+  return lp_norm(node, x, [&](Value powers) {
+    return pool(powers, Kind::AverageWithPads, window) * product(tap_counts(window));
+  });
 }
 
 Results global_average_pool(NodeImporter& node) {
@@ -115,7 +121,7 @@ Results global_max_pool(NodeImporter& node) {
 
 Results global_lp_pool(NodeImporter& node) {
   const Value x = image_input(node);
-  return lp_norm(node, x, axis_range(2, x.rank()));
+  return lp_norm(node, x, [](Value powers) { return sum(powers, axis_range(2, powers.rank())); });
 }
 
 Shape unpooled_shape(NodeImporter& node, Value x) {

@@ -95,6 +95,9 @@ TEST(VectorMath, Tanh) { expect_accurate(Fn::Tanh, std::tanh, 2); }
 TEST(VectorMath, Erf) { expect_accurate(Fn::Erf, std::erf, 2); }
 TEST(VectorMath, Sin) { expect_accurate(Fn::Sin, std::sin, 3); }
 TEST(VectorMath, Cos) { expect_accurate(Fn::Cos, std::cos, 3); }
+TEST(VectorMath, Asin) { expect_accurate(Fn::Asin, std::asin, 4); }
+TEST(VectorMath, Acos) { expect_accurate(Fn::Acos, std::acos, 4); }
+TEST(VectorMath, Atan) { expect_accurate(Fn::Atan, std::atan, 3); }
 
 TEST(VectorMath, Sigmoid) {
   expect_accurate(Fn::Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 3);

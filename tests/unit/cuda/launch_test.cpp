@@ -51,8 +51,24 @@ void expect_splits_cover_the_product(const Launch& launch) {
   EXPECT_LE(launch.blocks, kArrivalCounters);
 }
 
-void check_every_choice(const Kernel& kernel, size_t buffers, const GpuInfo& gpu) {
-  const std::vector<uint64_t> addresses(buffers, uint64_t{1} << 40);
+using Addresses = std::vector<uint64_t>;
+
+bool has_blocks(const Kernel& kernel, const Sizes& sizes, const Addresses& addresses) {
+  return kernel.bind(kernel.choose(sizes), {sizes, addresses}).blocks > 0;
+}
+
+// The passes of a sort, a scan or an FFT share a description, and short rows need only one of them.
+void expect_all_work_is_launched(const KernelPlan& plan, const Addresses& addresses) {
+  for (const Sizes& sizes : sweep()) {
+    if (sizes[0] * sizes[1] == 0) continue;
+    std::map<std::string, bool> launched;
+    for (const auto& kernel : plan.kernels)
+      launched[kernel->describe(sizes)] |= has_blocks(*kernel, sizes, addresses);
+    EXPECT_THAT(launched, testing::Each(testing::Pair(testing::_, true)));
+  }
+}
+
+void check_every_choice(const Kernel& kernel, const Addresses& addresses, const GpuInfo& gpu) {
   std::map<int, int> most_threads;
   for (const Sizes& sizes : sweep()) {
     const std::string work = kernel.describe(sizes);
@@ -64,7 +80,8 @@ void check_every_choice(const Kernel& kernel, size_t buffers, const GpuInfo& gpu
       const auto [bounds, is_new] = most_threads.try_emplace(choice.variant);
       if (is_new) bounds->second = launch_bounds(kernel.source(choice.variant));
       const Launch launch = kernel.bind(choice, {sizes, addresses});
-      ASSERT_GE(launch.blocks, sizes[0] * sizes[1] > 0 ? 1 : 0);
+      ASSERT_EQ(launch.blocks > 0, has_blocks(kernel, sizes, addresses));
+
       if (launch.blocks == 0) continue;
       expect_fits(launch, bounds->second, gpu);
       if (work.starts_with("gemm")) expect_splits_cover_the_product(launch);
@@ -78,8 +95,10 @@ class Launches : public testing::TestWithParam<Sample> {};
 TEST_P(Launches, FitEveryCardAtEverySize) {
   for (const int arch : kArchs) {
     const KernelPlan plan = GetParam().plan(arch);
+    const Addresses addresses(plan.schedule.buffers.size(), uint64_t{1} << 40);
+    expect_all_work_is_launched(plan, addresses);
     for (const auto& kernel : plan.kernels) {
-      check_every_choice(*kernel, plan.schedule.buffers.size(), typical_gpu(arch));
+      check_every_choice(*kernel, addresses, typical_gpu(arch));
       if (HasFailure()) return;
     }
   }

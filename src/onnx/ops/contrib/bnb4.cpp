@@ -40,7 +40,9 @@ Results matmul_bnb4(NodeImporter& node) {
   const Value is_first = equal(count_along(node.graph(), 2, 1, 2), 0);
   const Value pairs = unsqueeze(bytes, 1);
   const Value codes =
-      slice(reshape(select(is_first, pairs / 16, pairs & 15), {2 * bytes.dim(0)}), 0, 0, count);
+      slice(reshape(select(is_first, pointwise(Fn::ShiftRight, {pairs, 4}), pairs & 15),
+                    {2 * bytes.dim(0)}),
+            0, 0, count);
   const Value levels = ir::constant(node.graph(), make_tensor(a.dtype(), {16}, kLevels[format]));
   const Value blocked = reshape(
       pad(take(levels, codes, 0, ir::OutOfRange::Skip), {0}, {checked_mul(blocks, block) - count}),
