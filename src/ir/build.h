@@ -27,6 +27,8 @@ Value size_vector(Graph& graph, std::span<const Dim> sizes);
 Value iota(Graph& graph, const Shape& shape, int64_t axis);
 /// The number, if the value is one number repeated.
 std::optional<double> splat_value(Value value);
+/// Whether the value is a cast from a float to a byte that saturates, as QuantizeLinear's does.
+bool quantizes(Value value);
 
 // Pointwise.
 

@@ -86,6 +86,12 @@ Value iota(Graph& graph, const Shape& shape, int64_t axis) {
   return graph.add(Index{shape, 0, std::move(steps)});
 }
 
+bool quantizes(Value value) {
+  const auto* cast = value.as<Cast>();
+  return cast && element_size(cast->dtype) == 1 && in_float32_family(value.operand(0).dtype()) &&
+         (cast->mode == Cast::Mode::Round || cast->mode == Cast::Mode::Saturate);
+}
+
 std::optional<double> splat_value(Value value) {
   while (value.as<View>() != nullptr || value.as<Reshape>() != nullptr) value = value.operand(0);
   const auto* held = value.as<Constant>();

@@ -30,12 +30,6 @@ Value without_float_casts(Value value) {
   return value;
 }
 
-bool quantizes(Value value) {
-  const auto* cast = value.as<Cast>();
-  return cast && element_size(cast->dtype) == 1 && in_float32_family(value.operand(0).dtype()) &&
-         (cast->mode == Cast::Mode::Round || cast->mode == Cast::Mode::Saturate);
-}
-
 Value with_other_sign(Value bytes) {
   const bool is_int8 = bytes.dtype() == DType::Int8;
   return cast(bytes ^ (is_int8 ? -128 : 128), is_int8 ? DType::UInt8 : DType::Int8,

@@ -16,9 +16,6 @@ ir::Value source_of(ir::Value value);
 /// The value before any casts within the float32 family.
 ir::Value without_float_casts(ir::Value value);
 
-/// Whether the value is a cast from a float to a byte that saturates, as QuantizeLinear's does.
-bool quantizes(ir::Value value);
-
 /// The int8 or uint8 value as the other of the two, 128 higher or lower.
 ir::Value with_other_sign(ir::Value bytes);
 

@@ -58,6 +58,11 @@ def test_a_loop_without_an_end_loads(backend):
     assert builds(backend.session(parse(graph)))[0] > 0
 
 
+def test_a_load_takes_no_memory_for_a_declared_size(backend):
+    text = "g (float[4, 1099511627776] x) => (seq(float[]) y) { y = SplitToSequence<axis = 1>(x) }"
+    assert backend.session(parse(text)).get_outputs()[0].type == "seq(tensor(float))"
+
+
 def test_sizes_that_the_gpu_computes_share_one_wait(cuda):
     graph = """g (float[n] x) => (float[m] y) {
       low = ReduceMin(x)  high = ReduceMax(x)  a = Cast<to = 7>(low)  b = Cast<to = 7>(high)

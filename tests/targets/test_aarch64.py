@@ -24,7 +24,7 @@ def test_products_of_bytes_with_and_without_the_dot_instruction(target, core, tm
     log = {"QEMU_CPU": core, "QEMU_LOG": "in_asm", "QEMU_LOG_FILENAME": tmp_path / "log"}
     target.subito("run", "model.onnx", "--input=a=a.npy", "--output=.", cwd=tmp_path, **log)
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), a.astype(np.int32) @ b)
-        words = re.findall(r"^0x\w+:  (\w{8}) ", (tmp_path / "log").read_text(), re.MULTILINE)
+    words = re.findall(r"^0x\w+:  (\w{8}) ", (tmp_path / "log").read_text(), re.MULTILINE)
     ran_sdot = any(int(word, 16) & 0xFFE0FC00 == 0x4E809400 for word in words)
     assert ran_sdot == (core == "cortex-a76")
 

@@ -66,22 +66,15 @@ void sequence_length(HostNode& node) {
   node.set(0, {scalar_tensor<int64_t>(std::ssize(node.sequence(0))), SlotValue::Kind::Sizes});
 }
 
-std::vector<int64_t> split_sizes(HostNode& node, int64_t length) {
-  if (node.has_input(1) && !node.tensor(1).shape().empty()) {
-    if (!is_integer(node.tensor(1).dtype()))
-      fail(ErrorCode::InvalidModel, "split must hold integers");
-    std::vector<int64_t> sizes = to_ints(node.read(1));
-    int64_t total = 0;
-    for (const int64_t size : sizes) total = checked_add(total, size);
-    if (total != length || std::ranges::any_of(sizes, [](int64_t size) { return size < 0; })) {
-      fail(ErrorCode::InvalidArgument, "cannot split {} into {}", length, to_string(sizes));
-    }
-    return sizes;
+std::vector<int64_t> listed_sizes(HostNode& node, int64_t length) {
+  if (!is_integer(node.tensor(1).dtype()))
+    fail(ErrorCode::InvalidModel, "split must hold integers");
+  std::vector<int64_t> sizes = to_ints(node.read(1));
+  int64_t total = 0;
+  for (const int64_t size : sizes) total = checked_add(total, size);
+  if (total != length || std::ranges::any_of(sizes, [](int64_t size) { return size < 0; })) {
+    fail(ErrorCode::InvalidArgument, "cannot split {} into {}", length, to_string(sizes));
   }
-  const int64_t each = node.has_input(1) ? node.integer(1) : 1;
-  if (each < 1) fail(ErrorCode::InvalidArgument, "split is {}, but must be positive", each);
-  std::vector<int64_t> sizes(length / each, each);
-  if (length % each != 0) sizes.push_back(length % each);
   return sizes;
 }
 
@@ -92,9 +85,18 @@ void split_to_sequence(HostNode& node) {
   const bool keep_axis = node.has_input(1) || node.node().attribute<int64_t>("keepdims", 1) != 0;
   Sequence parts;
   int64_t start = 0;
-  for (const int64_t size : split_sizes(node, tensor.shape()[axis])) {
+  const auto take = [&](int64_t size) {
     parts.push_back(copy_slice(node.frame(), tensor, axis, start, size, keep_axis));
     start += size;
+  };
+  const int64_t length = tensor.shape()[axis];
+  if (node.has_input(1) && !node.tensor(1).shape().empty()) {
+    std::ranges::for_each(listed_sizes(node, length), take);
+  } else {
+    // These sizes are not listed first: in a dry run the length is only a declaration.
+    const int64_t each = node.has_input(1) ? node.integer(1) : 1;
+    if (each < 1) fail(ErrorCode::InvalidArgument, "split is {}, but must be positive", each);
+    while (start < length) take(std::min(each, length - start));
   }
   const uint32_t others = without_axis(node.input(0).fixed_axes, axis);
   node.set(0,

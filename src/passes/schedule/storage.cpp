@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/patterns.h"
+#include "ir/build.h"
 #include "passes/schedule/strides.h"
 
 namespace subito::passes {
