@@ -1,4 +1,4 @@
-"""Mask R-CNN with seeded random weights: its load, its first request, and a new size on each request.
+"""Mask R-CNN with seeded random weights: its load, its first request, and then ever new sizes.
 
 Give FILE to export it, and FILE cpu|cuda to time it from host arrays, checked against ONNX Runtime.
 """

@@ -1,7 +1,8 @@
 """Times every operator beside ONNX Runtime, with open axes, and checks each answer against its.
 
-It goes through the library's own list of operators, and fails if one has neither a case nor a reason.
-On the GPU, inputs and outputs stay there, and the peer is its CUDA provider where that has the operator.
+It goes through the library's own list of operators, and fails if one has neither a case nor a
+reason. On the GPU, inputs and outputs stay there, and the peer is its CUDA provider where that has
+the operator.
 """
 
 import argparse
@@ -98,7 +99,7 @@ def agrees(ours: Array, theirs: Array) -> bool:
 
 
 def compare(domain: str, name: str, device: str, threads: int) -> tuple[float, float, bool] | None:
-    """Our time, the peer's, and whether the answers agree. Nothing if the peer lacks the operator."""
+    """Our time, the peer's, and whether the answers agree. Nothing if the peer lacks it."""
     case = CASES[domain, name]()
     for opset in OPSETS:
         model, feed = write_model(domain, name, case, opset)
@@ -107,9 +108,8 @@ def compare(domain: str, name: str, device: str, threads: int) -> tuple[float, f
         except Exception:
             continue
         ours, found = sample(prepare(subito, model, feed, device, threads))
-        if (
-            device == "cpu"
-        ):  # Cores are shared with the rest of the machine, so each gets two tries.
+        # Cores are shared with the rest of the machine, so each gets two tries.
+        if device == "cpu":
             theirs = min(theirs, sample(prepare(onnxruntime, model, feed, device, threads))[0])
             ours = min(ours, sample(prepare(subito, model, feed, device, threads))[0])
         return ours, theirs, name.startswith(RANDOM_OPERATORS) or all(map(agrees, found, expected))

@@ -1,7 +1,8 @@
 """Times the files of quantized_models.py, and prints a table.
 
-On the GPU each stands beside Subito's time for the float model, and on the CPU beside ONNX Runtime's
-for the same file. An error is the distance from the float model's result, for us and for ONNX Runtime.
+On the GPU each stands beside Subito's time for the float model, and on the CPU beside ONNX
+Runtime's for the same file. An error is the distance from the float model's result, for us and for
+ONNX Runtime.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Quantised copies of the models of workloads.py.
 
-`python quantized_models.py FOLDER NAME KIND...` reads FOLDER/NAME.onnx, and writes FOLDER/NAME_KIND.onnx.
+`python quantized_models.py FOLDER NAME KIND...` reads FOLDER/NAME.onnx, and writes
+FOLDER/NAME_KIND.onnx.
 """
 
 import shutil

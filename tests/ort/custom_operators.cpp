@@ -1,6 +1,7 @@
 // A library of custom operators, which ONNX Runtime and Subito both load. Compiled as CUDA, it has
 // a kernel for the GPU too.
 
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -184,9 +185,14 @@ std::vector<OrtCustomOp> operators() {
       describe<kInt64>(stretch_name, stretch<int64_t>),
       describe<kAny>([](const OrtCustomOp*) { return "First"; }, first_element),
       describe<kFloat, 2>(axpy_name, axpy), append()};
+  const auto add_for_gpu = [&](OrtCustomOp op) {
+    op.GetExecutionProviderType = [](const OrtCustomOp*) { return "CUDAExecutionProvider"; };
+    all.push_back(op);
+  };
+  add_for_gpu(describe<kFloat>([](const OrtCustomOp*) { return "Abort"; },
+                               [](void*, OrtKernelContext*) -> OrtStatus* { std::abort(); }));
 #ifdef __CUDACC__
-  all.push_back(describe<kFloat, 2>(axpy_name, axpy_on_gpu));
-  all.back().GetExecutionProviderType = [](const OrtCustomOp*) { return "CUDAExecutionProvider"; };
+  add_for_gpu(describe<kFloat, 2>(axpy_name, axpy_on_gpu));
 #endif
   return all;
 }

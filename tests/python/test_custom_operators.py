@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ import custom_library
 import subito
 from models import make_model
 from one_node import assert_same, normal
+from programs import run
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +113,19 @@ def test_a_bad_library_is_named(tmp_path):
 def test_a_pickled_session_loads_its_library_again(library):
     session = open_with(subito, library, between_kernels(custom("Stretch", ["a"], "b", factor=2.0)))
     assert pickle.loads(pickle.dumps(session)).run(None, {"x": np.float32([1])})[0] == -4
+
+
+def test_only_a_request_calls_a_gpu_kernel(library, mock_gpu, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(
+        between_kernels(custom("Abort", ["a"], "b")).SerializeToString()
+    )
+    program = """import subito, sys
+options = subito.SessionOptions()
+options.register_custom_ops_library(sys.argv[1])
+session = subito.InferenceSession(sys.argv[2], options, ["CUDAExecutionProvider"])
+print(*(node["provider"] for node in session.explain()["nodes"]))"""
+    done = run(sys.executable, "-c", program, library, tmp_path / "model.onnx", **mock_gpu)
+    assert done.stdout.split() == ["CUDAExecutionProvider"] * 3
 
 
 def test_a_cuda_kernel_works_on_the_sessions_stream(cuda, expected, tmp_path):

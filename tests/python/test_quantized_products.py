@@ -11,6 +11,8 @@ from peer import OnnxRuntime
 
 E4M3 = ml_dtypes.float8_e4m3fn
 
+NO_ZERO_POINT = np.int8(0)
+
 
 class Net:
     def __init__(self):
@@ -32,7 +34,7 @@ class Net:
     def qdq(self, x, scale, zero):
         return self("DequantizeLinear", self.q(x, scale, zero), np.float32(scale), zero)
 
-    def quantized_weights(self, shape, axis, zero=np.int8(0), per_channel=True):
+    def quantized_weights(self, shape, axis, zero=NO_ZERO_POINT, per_channel=True):
         count = shape[axis] if per_channel else 1
         limits, rng = np.iinfo(zero.dtype), np.random.default_rng([len(self.nodes), *shape])
         codes = rng.integers(limits.min, limits.max + 1, shape, zero.dtype)
@@ -90,7 +92,7 @@ CONVOLUTIONS = {
 }
 
 
-def convolution(name, zero, weight_zero=np.int8(0)):
+def convolution(name, zero, weight_zero=NO_ZERO_POINT):
     op, shape, attributes = CONVOLUTIONS[name]
     net = Net()
     weights = net.quantized_weights(shape, int(op != "Conv"), weight_zero)
@@ -177,7 +179,7 @@ def test_sibling_products_and_a_table_stay_in_bytes(backend):
 
 
 def attention(zero, weights_zero):
-    """Two heads of 32, with Q and DQ on each operand of each product, as the quantisers put them."""
+    """Two heads of 32, with Q and DQ on each operand of each product, as quantisers put them."""
     net = Net()
     x = net.qdq("x", 0.03, zero)
 

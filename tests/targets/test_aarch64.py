@@ -3,7 +3,6 @@
 import os
 import re
 
-
 import numpy as np
 import onnx
 import pytest
@@ -27,7 +26,6 @@ def test_products_of_bytes_with_and_without_the_dot_instruction(target, core, tm
     words = re.findall(r"^0x\w+:  (\w{8}) ", (tmp_path / "log").read_text(), re.MULTILINE)
     ran_sdot = any(int(word, 16) & 0xFFE0FC00 == 0x4E809400 for word in words)
     assert ran_sdot == (core == "cortex-a76")
-
 
 
 def test_a_cuda_session_compiles_for_a_jetson(target, tmp_path):

@@ -125,7 +125,8 @@ std::vector<std::string> WeightLoader::setup_sources() const {
 
 void WeightLoader::allocate(std::span<Missing> together) {
   const std::vector<ir::Buffer>& buffers = plan_.schedule.buffers;
-  size_t bytes = bytes_of(buffers[together.back().buffer]);
+  // A `cp.async` names all 16 bytes, even if it reads fewer.
+  size_t bytes = round_up(static_cast<int64_t>(bytes_of(buffers[together.back().buffer])), 16);
   for (const Missing& it : together.first(together.size() - 1))
     bytes += slot_bytes(buffers[it.buffer]);
   const auto [slab, booking] = account_.allocate(bytes);

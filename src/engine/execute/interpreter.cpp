@@ -21,6 +21,12 @@ bool stays_on_gpu(const OutputRequest& request) {
   return (request.into ? request.into->device() : request.device).kind != DeviceKind::Cpu;
 }
 
+/// A custom kernel does so even if it works on the GPU.
+bool reads_elements(const Command& command) {
+  if (command.kind != Kind::Host) return command.kind == Kind::Lower;
+  return command.node->kernel || !only_moves_tensors(*command.node);
+}
+
 /// The clock is read only for an observer.
 Observer::Clock::time_point now(const Observer* observer) {
   return observer != nullptr ? Observer::Clock::now() : Observer::Clock::time_point();
@@ -183,10 +189,7 @@ size_t Interpreter::interpret(const Block& block, size_t index) {
   size_t next = index + 1;
   Observer* const observer = frame_.observer();
   const auto start = now(observer);
-  if (dry_run_ != nullptr && (command.kind == Kind::Lower ||
-                              (command.kind == Kind::Host && !only_moves_tensors(*command.node)))) {
-    throw NeedsRequest{};
-  }
+  if (dry_run_ != nullptr && reads_elements(command)) throw NeedsRequest{};
   try {
     HostNode node(*this, frame_, block, index);
     switch (command.kind) {
