@@ -1,6 +1,6 @@
 """One node of each operator, at a size that real models use.
 
-An input is an array that the request brings, with its first axis open, or a `Stored` one in the file.
+An input is an array that the request brings, with its first axis open, or one `Stored` in the file.
 """
 
 from collections.abc import Callable
@@ -91,15 +91,14 @@ Maker = Callable[[], Case]
 
 #: By the names of the operators that take such inputs.
 STANDARD: dict[str, Maker] = {
-    "Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu "
-    "Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Swish Tan Tanh ThresholdedRelu "
-    "Dropout Flatten Identity Shape Size Softmax LogSoftmax Hardmax LpNormalization Trilu "
-    "RandomNormalLike RandomUniformLike": lambda: node(real(*TOKENS)),
+    "Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN "
+    "LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Swish Tan "
+    "Tanh ThresholdedRelu Dropout Flatten Identity Shape Size Softmax LogSoftmax Hardmax "
+    "LpNormalization Trilu RandomNormalLike RandomUniformLike": lambda: node(real(*TOKENS)),
     "Acos Asin Atanh Bernoulli Log Reciprocal Sqrt": lambda: node(unit(*TOKENS)),
     "Acosh": lambda: node(1 + unit(*TOKENS)),
-    "Add Sub Mul Div Min Max Mean Sum Equal Less LessOrEqual Greater GreaterOrEqual SwiGLU": lambda: (
-        node(real(*TOKENS), real(*TOKENS))
-    ),
+    "Add Sub Mul Div Min Max Mean Sum Equal Less LessOrEqual Greater GreaterOrEqual "
+    "SwiGLU": lambda: node(real(*TOKENS), real(*TOKENS)),
     "Pow": lambda: node(unit(*TOKENS), number(1.5)),
     "And Or Xor": lambda: node(real(*TOKENS) > 0, real(*TOKENS) > 0),
     "Not NonZero": lambda: node(real(*TOKENS) > 1),
@@ -117,8 +116,8 @@ STANDARD: dict[str, Maker] = {
     "Affine ParametricSoftplus ScaledTanh": lambda: node(real(*TOKENS), alpha=0.5, beta=2.0),
     "Scale": lambda: node(real(*TOKENS), scale=2.0),
     "ImageScaler": lambda: node(real(1, 3, 416, 416), scale=2.0, bias=[1.0, 2.0, 3.0]),
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
-    "ReduceSumSquare": lambda: node(0.5 + unit(*TOKENS), ints(-1)),
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
+    "ReduceSum ReduceSumSquare": lambda: node(0.5 + unit(*TOKENS), ints(-1)),
     "ArgMax ArgMin": lambda: node(real(8, 50257), axis=-1),
     "CumSum CumProd": lambda: node(0.5 + unit(*TOKENS), number(1, np.int64)),
     "TopK": lambda: node(real(1, 200_000), ints(1000), outputs=2),
@@ -395,10 +394,12 @@ CASES = {
 
 #: By the reason. So are the operators that compute on the host, on text or maps.
 NOT_TIMED = {
-    "it runs a graph, or only hands values on": "Constant If Loop Scan SequenceMap ConcatFromSequence SplitToSequence "
-    "SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength Optional OptionalGetElement "
-    "OptionalHasElement BeamSearch GreedySearch WhisperBeamSearch FlexAttention",
+    "it runs a graph, or only hands values on": "Constant If Loop Scan SequenceMap "
+    "ConcatFromSequence SplitToSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+    "SequenceInsert SequenceLength Optional OptionalGetElement OptionalHasElement BeamSearch "
+    "GreedySearch WhisperBeamSearch FlexAttention",
     "trees.py times it": "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor",
-    "it has no case yet": "CausalConvWithState DecoderMaskedMultiHeadAttention DynamicQuantizeLSTM GatedAdd GatedRMSNorm "
-    "LinearAttention LinearAttentionGate MoE QEmbedLayerNormalization QMoE TRT_FP8DequantizeLinear TRT_FP8QuantizeLinear",
+    "it has no case yet": "CausalConvWithState DecoderMaskedMultiHeadAttention DynamicQuantizeLSTM "
+    "GatedAdd GatedRMSNorm LinearAttention LinearAttentionGate MoE QEmbedLayerNormalization QMoE "
+    "TRT_FP8DequantizeLinear TRT_FP8QuantizeLinear",
 }

@@ -117,7 +117,7 @@ def test_a_pickled_session_loads_its_library_again(library):
 
 def test_only_a_request_calls_a_gpu_kernel(library, mock_gpu, tmp_path):
     (tmp_path / "model.onnx").write_bytes(
-        between_kernels(custom("Abort", ["a"], "b")).SerializeToString()
+        between_kernels(custom("Abort", ["a"], "b", factor=1.0)).SerializeToString()
     )
     program = """import subito, sys
 options = subito.SessionOptions()
