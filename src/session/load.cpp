@@ -6,6 +6,7 @@
 #include "base/os/shared_library.h"
 #include "engine/host_ops/host_kernel.h"
 #include "engine/host_ops/registry.h"
+#include "onnx/nms_limits.h"
 #include "session/backends.h"
 #include "subito/custom_operator.h"
 
@@ -32,6 +33,7 @@ onnx::Model load_model(const onnx::ModelFile& file, const SessionOptions& option
     give_seeds(model.graph, seeds);
   }
   engine::make_host_kernels(model, options, device_for(options));
+  onnx::tighten_nms_limits(model);
   check_load_stop(options);
   return model;
 }
