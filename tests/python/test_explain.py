@@ -341,3 +341,10 @@ def test_the_verbose_log_lists_the_nodes_of_two_providers(mock_gpu, tmp_path):
         " Node(s) placed on [CUDAExecutionProvider]. Number of nodes: 1",
         "  Neg (negate)",
     ]
+
+
+def test_a_weight_that_the_gpu_packs_counts_once(mock_gpu, tmp_path):
+    graph = "g (float[n, 256] x) => (float[n, 512] y) { y = MatMul(x, w) }"
+    onnx.save(parse(graph, w=floats(256, 512)), tmp_path / "model.onnx")
+    done = run(SUBITO, "explain", tmp_path / "model.onnx", "--device=cuda", "--json", **mock_gpu)
+    assert json.loads(done.stdout)["segments"][0]["weight_bytes"] == 256 * 512 * 4

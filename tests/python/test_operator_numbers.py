@@ -302,6 +302,6 @@ def test_blocked_quantization_with_a_short_last_block(backend):
 
 
 def test_quantization_saturates_far_outside_its_range(backend):
-    x = np.float32([1e10, -1e10, np.inf, -np.inf, 2.5, 3.5])
+    x = np.float32([1e10, -1e10, np.inf, -np.inf, 2.5, 3.5, np.nan])
     y = run(backend, "QuantizeLinear", x, np.float32(1), np.int8(1))
-    assert_same(y, np.int8([127, -128, 127, -128, 3, 5]))
+    assert_same(y, np.int8([127, -128, 127, -128, 3, 5, -128]))

@@ -1,6 +1,7 @@
 #include "engine/inspect/explainer.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -42,9 +43,15 @@ std::string_view why_on_host(const Command& command) {
              : "text is handled on the host";
 }
 
+/// No step reads a constant that was only the source of a packed one.
 int64_t weight_bytes(const ir::Schedule& schedule) {
+  std::set<int> read;
+  for (const ir::Step& step : schedule.steps) {
+    std::ranges::copy(ir::buffers_read(step), std::inserter(read, read.end()));
+  }
   int64_t bytes = 0;
-  for (const ir::Buffer& buffer : schedule.buffers) {
+  for (const int index : read) {
+    const ir::Buffer& buffer = schedule.buffers[index];
     if (buffer.kind == ir::Buffer::Kind::Constant) bytes += buffer.bytes().constant();
   }
   return bytes;
