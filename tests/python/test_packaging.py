@@ -153,6 +153,9 @@ def test_a_program_links_against_the_vcpkg_port(tmp_path):
     run("cmake", "-S", EXAMPLES / "cpp", "-B", tmp_path / "example", "-GNinja", *flags)
     run("cmake", "--build", tmp_path / "example")
     assert_example_ran(run(tmp_path / "example" / "example", EXAMPLE))
+    prefix = tool / "share" / "vcpkg" / "installed" / "x64-linux-release"
+    mapped = run(prefix / "tools" / "subito" / "subito", "exec", "cat", "/proc/self/maps").stdout
+    assert f"{prefix}/lib/subito/compat/libonnxruntime.so.1" in mapped
 
 
 def test_python_example():
