@@ -31,6 +31,7 @@ CHOICES = """\
 | An integer divided by zero, in Div or Mod | 0 |
 | Cast of a float that the integer type cannot hold | It saturates to int64, then wraps. NaN is 0. |
 | NaN in Min, Max, ReduceMin, ReduceMax, ArgMin or ArgMax | The NaN wins. |
+| NaN in QuantizeLinear to int8 or uint8 | The lowest value. |
 | NaN in TopK or Unique | It is larger than any number, and equal to other NaNs. |
 | An index out of range in a gather or scatter | The run fails, and the session stays usable. |
 | A repeated index in a scatter with no `reduction` | One of the updates wins. |
