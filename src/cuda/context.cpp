@@ -27,6 +27,12 @@ size_t slot_bytes(const Tensor& tensor) {
   return round_up(static_cast<int64_t>(tensor.byte_size()), MemoryPlan::kAlignment);
 }
 
+/// `Buffer::bytes` builds a polynomial, and this is called for each token.
+int64_t bytes_of(const ir::Buffer& buffer, Symbols symbols) {
+  return checked_mul(buffer.elements.evaluate(symbols),
+                     static_cast<int64_t>(element_size(buffer.dtype)));
+}
+
 int64_t count_launches(std::span<const KernelCall> calls) {
   return std::ssize(calls) - std::ranges::count_if(calls, &KernelCall::is_empty);
 }
@@ -100,7 +106,7 @@ CudaContext::ShapeState& CudaContext::state_for(const CudaProgram& program, Symb
                    .tuning = tuner_.find(key)};
   for (const int buffer : program.free_sizes().temporaries) {
     state.room.resize(program.schedule().buffers.size());
-    state.room[buffer] = program.schedule().buffers[buffer].bytes().evaluate(symbols);
+    state.room[buffer] = bytes_of(program.schedule().buffers[buffer], symbols);
   }
   return states_.insert(std::move(key), std::move(state));
 }
@@ -110,7 +116,7 @@ std::vector<size_t> CudaContext::follow_free_sizes(const CudaProgram& program, S
   if (std::ranges::equal(state.symbols, symbols)) return {};
   const FreeSizes& sizes = program.free_sizes();
   const auto needed = [&](int buffer) {
-    return program.schedule().buffers[buffer].bytes().evaluate(symbols);
+    return bytes_of(program.schedule().buffers[buffer], symbols);
   };
   const auto outgrows = [&](int buffer) { return needed(buffer) > state.room[buffer]; };
   if (std::ranges::any_of(sizes.temporaries, outgrows) || isolates_buffers()) {
