@@ -24,6 +24,10 @@ SUBITO_API void prefer_library_folders(std::vector<std::filesystem::path> folder
 /// An uninitialised tensor on any device.
 SUBITO_API Tensor allocate(DType dtype, std::vector<int64_t> shape, Device device);
 
+/// An uninitialised host tensor in page-locked memory, which a GPU reads and writes with no copy by
+/// the CPU. For strings, or where that GPU is not usable, it is ordinary memory.
+SUBITO_API Tensor allocate_pinned(DType dtype, std::vector<int64_t> shape, int device_index = 0);
+
 /// Copies between tensors of one dtype and shape, on any devices, and waits for the copy.
 SUBITO_API void copy(const Tensor& from, const Tensor& to);
 

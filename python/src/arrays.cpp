@@ -278,6 +278,12 @@ void define_values(nb::module_& module) {
             return HeldValue{allocate(static_cast<DType>(dtype), std::move(shape), device_of(gpu))};
           },
           "dtype"_a, "shape"_a, "gpu"_a.none(), Unlocked())
+      .def_static(
+          "allocate_pinned",
+          [](int dtype, std::vector<int64_t> shape, int gpu) {
+            return HeldValue{allocate_pinned(static_cast<DType>(dtype), std::move(shape), gpu)};
+          },
+          "dtype"_a, "shape"_a, "gpu"_a, Unlocked())
       .def_prop_ro("is_tensor",
                    [](const HeldValue& it) { return std::holds_alternative<Tensor>(it.value); })
       .def_prop_ro("is_sequence",

@@ -3,7 +3,7 @@
 The extension module handles plain, dense NumPy arrays itself and calls these for the rest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -120,3 +120,9 @@ def gpu_index(device_type: str, device_id: int) -> int | None:
     if kind in ("cpu", "cuda_pinned"):
         return None
     raise errors.InvalidArgument(f'the device type is "{device_type}", but must be cpu or cuda')
+
+
+def allocate(dtype: int, shape: Sequence[int], device_type: str, device_id: int) -> _core.Value:
+    if device_type.lower() == "cuda_pinned":
+        return _core.Value.allocate_pinned(dtype, shape, device_id or 0)
+    return _core.Value.allocate(dtype, shape, gpu_index(device_type, device_id))

@@ -21,12 +21,11 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: npt.NDArray[Any], device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        """On the CPU the value shares a dense array's memory. For a GPU it is copied."""
+        """On the CPU the value shares a dense array's memory. Elsewhere it is a copy."""
         host = _convert.from_array(np.asarray(numpy_obj))
-        gpu = _convert.gpu_index(device_type, device_id)
-        if gpu is None:
+        if device_type.lower() == "cpu":
             return cls(host)
-        value = _core.Value.allocate(host.dtype, host.shape, gpu)
+        value = _convert.allocate(host.dtype, host.shape, device_type, device_id)
         value.copy_from(host)
         return cls(value)
 
@@ -47,8 +46,8 @@ class OrtValue:
         device_id: int = 0,
     ) -> OrtValue:
         """An uninitialised tensor."""
-        gpu = _convert.gpu_index(device_type, device_id)
-        return cls(_core.Value.allocate(_dtypes.to_number(element_type), shape, gpu))
+        dtype = _dtypes.to_number(element_type)
+        return cls(_convert.allocate(dtype, shape, device_type, device_id))
 
     @classmethod
     def from_dlpack(cls, data: object, /) -> OrtValue:

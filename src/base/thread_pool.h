@@ -22,8 +22,8 @@ class ThreadPool {
   void start_threads_with(ThreadStarter starter) { starter_ = std::move(starter); }
 
   /// Calls `body(task, worker)` for each task in [0, tasks) and waits. `worker` is below
-  /// `threads()`, and no two calls of one loop overlap with the same `worker`. If a call throws,
-  /// tasks not yet begun are dropped and the exception is thrown here.
+  /// `threads()`, 0 is the caller, and no two calls of one loop overlap with the same `worker`. If
+  /// a call throws, tasks not yet begun are dropped and the exception is thrown here.
   ///
   /// Any thread may call this at any time. One that finds the pool busy runs its loop alone.
   template <class Body>

@@ -121,10 +121,14 @@ const Tensor& Compilation::contents(int constant) {
   return buffers_[constant].constant = contents_of(buffers_[constant]);
 }
 
+bool Compilation::can_pack(const ir::Strided& operand) const {
+  return is_fixed(operand, buffers_) && !is_spread(operand, buffers_[operand.buffer]);
+}
+
 Packed Compilation::pack(const ir::Strided& operand, const std::vector<int64_t>& variety,
                          const std::function<int64_t()>& bytes,
                          const std::function<void(const Workspace&, std::byte*)>& fill) {
-  if (!is_fixed(operand, buffers_) || is_spread(operand, buffers_[operand.buffer])) return nullptr;
+  if (!can_pack(operand)) return nullptr;
   --reads_[operand.buffer];
   const Operand place(operand, dtype_of(operand), {});
   const std::string key = fmt::format(

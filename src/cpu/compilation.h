@@ -28,8 +28,10 @@ class Compilation {
   DType dtype_of(const ir::Strided& operand) const { return buffers_[operand.buffer].dtype; }
   const Tensor& contents(int constant);
 
-  /// Packs an operand of the step being compiled, or gives null if it is not `is_fixed` or is a
-  /// large broadcast. `fill` gets a workspace to read the operand in, and `bytes()` of memory to
+  /// Whether it `is_fixed`, and is no large broadcast.
+  bool can_pack(const ir::Strided& operand) const;
+  /// Packs an operand of the step being compiled, or gives null unless it `can_pack`.
+  /// `fill` gets a workspace to read the operand in, and `bytes()` of memory to
   /// write. The same operand with the same `variety` is packed only once.
   Packed pack(const ir::Strided& operand, const std::vector<int64_t>& variety,
               const std::function<int64_t()>& bytes,

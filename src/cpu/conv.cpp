@@ -315,6 +315,7 @@ class ConvLaunch final : public Launch {
 }  // namespace
 
 std::unique_ptr<Kernel> compile_conv(const ir::Step& step, Compilation& compilation) {
+  if (std::unique_ptr<Kernel> winograd = compile_winograd(step, compilation)) return winograd;
   return std::make_unique<KernelOf<ConvLaunch>>(step, compilation);
 }
 

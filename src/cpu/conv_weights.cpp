@@ -21,7 +21,7 @@ ConvWeights::ConvWeights(const ir::Conv& conv, const ir::Strided& operand, DType
       depth(operand.shape[2].constant()),
       columns((operand.shape[1] * (depthwise ? operand.shape[0] : 1)).constant()),
       size(to_point(ir::evaluate(std::span(operand.shape).subspan(3), {}), 1)),
-      kernel(dtype == DType::Int8 ? byte_kernel(false)
+      kernel(dtype == DType::Int8 ? byte_kernel()
              : !depthwise         ? gemm_kernel(register_type(dtype), depth, columns)
                                   : (depth == 1 ? depthwise_kernel() : *four_channel_kernel())),
       packing(kernel, checked_mul(checked_product(size), depth), columns),

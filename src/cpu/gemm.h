@@ -21,6 +21,7 @@ class Packing {
 
   int64_t bytes() const { return bytes_; }
   int64_t panel_pitch() const { return panel_pitch_; }
+  int64_t panel_columns() const { return panel_columns_; }
   /// Of a row of the panel that starts at `column`.
   int64_t offset(int64_t row, int64_t column) const {
     return column / panel_columns_ * panel_pitch_ + row * panel_columns_ * element_size_;

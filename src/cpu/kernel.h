@@ -118,6 +118,8 @@ std::unique_ptr<Kernel> compile_region(const ir::Step& step, Compilation& compil
 std::unique_ptr<Kernel> compile_matmul(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_quantized_matmul(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_conv(const ir::Step& step, Compilation& compilation);
+/// Null for a convolution that it does not suit.
+std::unique_ptr<Kernel> compile_winograd(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_pool(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_attention(const ir::Step& step, Compilation& compilation);
 std::unique_ptr<Kernel> compile_sort(const ir::Step& step, Compilation& compilation);

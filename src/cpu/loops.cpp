@@ -241,6 +241,7 @@ Loop find_function(Fn fn) {
 template <class T>
 void copy_elements(int64_t rows, int64_t columns, Tile from, Tile to) {
   for (int64_t r = 0; r < rows; ++r) {
+#pragma GCC unroll 4
     for (int64_t c = 0; c < columns; ++c) std::memcpy(to.at(r, c), from.at(r, c), sizeof(T));
   }
 }

@@ -4,6 +4,7 @@
 #include "cpu/compilation.h"
 #include "cpu/gemm.h"
 #include "cpu/region/region.h"
+#include "cpu/saturating_pairs.h"
 
 namespace subito::cpu {
 namespace {
@@ -56,21 +57,9 @@ ir::Strided without_repeats(ir::Strided b) {
   return b;
 }
 
-bool holds_small_bytes(const Tensor& tensor) {
-  uint8_t most = 0;
-  for (const uint8_t byte :
-       std::span(static_cast<const uint8_t*>(tensor.data()), tensor.byte_size())) {
-    most = std::max(most, static_cast<uint8_t>(byte + kSmallByte));
-  }
-  return most <= 2 * kSmallByte;
-}
-
-const MicroKernel& choose_kernel(const ir::Strided& b, Compilation& compilation) {
+const MicroKernel& choose_kernel(const ir::Strided& b, const Compilation& compilation) {
   const ir::Buffer& buffer = compilation.buffers()[b.buffer];
-  if (buffer.dtype == DType::Int8) {
-    return byte_kernel(buffer.kind == ir::Buffer::Kind::Constant &&
-                       holds_small_bytes(compilation.contents(b.buffer)));
-  }
+  if (buffer.dtype == DType::Int8) return byte_kernel();
   return gemm_kernel(register_type(buffer.dtype), b.shape.end()[-2].upper_bound(),
                      b.shape.back().upper_bound());
 }
@@ -123,27 +112,33 @@ class MatMulLaunch final : public Launch {
           b(without_repeats(step.operands[1])),
           a_dtype(compilation.dtype_of(a)),
           b_dtype(compilation.dtype_of(b)),
-          kernel(choose_kernel(b, compilation)),
+          kernel(&choose_kernel(b, compilation)),
           epilogue(step.region, compilation.buffers()) {
-      const auto right = [&] { return RightOperand(kernel, b, b_dtype, {}); };
+      const auto right = [&] { return RightOperand(*kernel, b, b_dtype, {}); };
       packed = compilation.pack(
           b, {}, [&] { return right().bytes(); },
           [&](const Workspace& workspace, std::byte* to) { right().pack(workspace, to); });
+      const MicroKernel* const saturating = saturating_byte_kernel();
+      if (packed && b_dtype == DType::Int8 && saturating != nullptr &&
+          right().matrices.count() == 1)
+        saturated = SaturatingPairs::find(packed.get(), right().packing);
+      if (saturated) kernel = saturating;
     }
 
     const ir::Strided& a;
     ir::Strided b;
     DType a_dtype;
     DType b_dtype;
-    const MicroKernel& kernel;
+    const MicroKernel* kernel;
     RegionCode epilogue;
     Packed packed;
+    std::optional<SaturatingPairs> saturated;
   };
 
   MatMulLaunch(const Setup& plan, Symbols symbols, int threads)
       : plan_(plan),
         a_(plan.a, plan.a_dtype, symbols),
-        b_(plan.kernel, plan.b, plan.b_dtype, symbols),
+        b_(*plan.kernel, plan.b, plan.b_dtype, symbols),
         epilogue_(plan.epilogue, symbols, worker_) {
     // The inner batch axes along which B repeats only add rows to one product.
     const size_t row_axis = a_.shape.size() - 2;
@@ -156,7 +151,7 @@ class MatMulLaunch final : public Launch {
       b_stride /= b_.source.shape[a];
       b_batches_.add(a_.shape[a], b_.source.shape[a] == 1 ? 0 : b_stride);
     }
-    blocking_ = {plan.kernel, a_batches_.count(), a_rows_.count(), b_.depth, b_.columns, threads};
+    blocking_ = {*plan.kernel, a_batches_.count(), a_rows_.count(), b_.depth, b_.columns, threads};
     sums_ = worker_.reserve(blocking_.c_bytes);
     if (plan.packed) return;
     packs_ = !suits_multiply_row(a_rows_.count(), plan.b_dtype, b_.source.pitches.end()[-2],
@@ -186,7 +181,7 @@ class MatMulLaunch final : public Launch {
           column_(index % blocking_.column_blocks * blocking_.block_columns),
           columns_(std::min(blocking_.block_columns, launch.b_.columns - column_)),
           a_(launch.a_.data(workspace) + launch.a_batches_(batch_)),
-          sums_{scratch + launch.sums_, blocking_.c_pitch, launch.plan_.kernel.sum_size} {}
+          sums_{scratch + launch.sums_, blocking_.c_pitch, launch.plan_.kernel->sum_size} {}
 
     void run() {
       const RightOperand& right = launch_.b_;
@@ -204,7 +199,7 @@ class MatMulLaunch final : public Launch {
           (launch_.packs_ ? workspace_.shared_scratch : launch_.plan_.packed.get()) +
           matrix * right.packing.bytes();
       const int64_t next_column = blocking_.next_column(column_);
-      multiply(launch_.plan_.kernel,
+      multiply(*launch_.plan_.kernel,
                {.rows = rows,
                 .columns = columns_,
                 .depth = right.depth,
@@ -220,12 +215,18 @@ class MatMulLaunch final : public Launch {
     Regularity locate(const Window& window, RowPointers* pointers) override {
       for (int64_t r = 0; r < window.rows; ++r) {
         pointers[0][r] = a_ + launch_.a_rows_(row_ + window.row + r) +
-                         window.first * launch_.plan_.kernel.element_size;
+                         window.first * launch_.plan_.kernel->element_size;
       }
       return launch_.a_rows_.regularity(row_ + window.row);
     }
 
     void finish(int64_t row, int64_t rows) override {
+      if (const auto& saturated = launch_.plan_.saturated) {
+        for (int64_t r = row; r < row + rows; ++r) {
+          saturated->correct(reinterpret_cast<const uint8_t*>(a_ + launch_.a_rows_(row_ + r)),
+                             column_, {sums_.row<int32_t>(r), static_cast<size_t>(columns_)});
+        }
+      }
       launch_.epilogue_.run(workspace_, scratch_,
                             {batch_ * launch_.a_rows_.count() + row_ + row, rows, column_, columns_,
                              sums_.from(row)});

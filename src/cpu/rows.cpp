@@ -70,6 +70,19 @@ struct Entry {
   }
 };
 
+/// `find_if_not`, in stretches that the compiler can vectorise.
+template <class T, class Holds>
+const T* skip_while(const T* next, const T* end, Holds holds) {
+  constexpr int kStretch = 32;
+  for (; end - next >= kStretch; next += kStretch) {
+    int failures = 0;
+#pragma GCC unroll 1
+    for (int i = 0; i < kStretch; ++i) failures += holds(next[i]) ? 0 : 1;
+    if (failures != 0) break;
+  }
+  return std::find_if_not(next, end, holds);
+}
+
 class SortLaunch final : public RowLaunch {
  public:
   SortLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
@@ -90,8 +103,8 @@ class SortLaunch final : public RowLaunch {
     std::make_heap(best, best + count);
     for (const T *next = x + count, *end = x + length_;; ++next) {
       const T worst = x[best->position];
-      next = descending_ ? std::find_if_not(next, end, [=](T value) { return value <= worst; })
-                         : std::find_if_not(next, end, [=](T value) { return value >= worst; });
+      next = descending_ ? skip_while(next, end, [=](T value) { return value <= worst; })
+                         : skip_while(next, end, [=](T value) { return value >= worst; });
       if (next == end) return;
       const Entry entry = entry_of(x, next - x);
       if (*best < entry) continue;  // One of the two is NaN.
@@ -161,6 +174,66 @@ class ScanLaunch final : public RowLaunch {
   Loop encode_ = nullptr;
 };
 
+/// A task has a band of columns, whose totals it carries down.
+class ColumnScanLaunch final : public Launch {
+ public:
+  using Setup = DenseStep;
+
+  ColumnScanLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
+      : x_(plan.operand(plan.step.operands[0], symbols)),
+        result_(plan.operand(plan.step.result.value(), symbols)),
+        adds_(std::get<ir::Scan>(plan.step.anchor).fn == ir::Fn::Add) {}
+
+  void run(const Workspace& workspace) const override {
+    const int64_t columns = x_.shape.back();
+    const int64_t rows = x_.shape.end()[-2];
+    const int64_t elements = checked_product(x_.shape);
+    const int64_t bands = ceil_div(columns, kBand);
+    workspace.for_each(elements / rows / columns * bands, static_cast<double>(elements),
+                       [&](int64_t task, std::byte*) {
+                         const int64_t column = task % bands * kBand;
+                         visit_register_type(register_type(x_.dtype), [&]<class T>(T) {
+                           scan_band<T>(workspace, task / bands * rows * columns + column, rows,
+                                        std::min(kBand, columns - column));
+                         });
+                       });
+  }
+
+ private:
+  static constexpr int64_t kBand = 512;
+
+  template <class T>
+  void scan_band(const Workspace& workspace, int64_t at, int64_t rows, int64_t width) const {
+    using Total = std::conditional_t<ir::kIsFloat<T>, double, T>;
+    std::array<Total, kBand> totals;
+    std::array<T, kBand> wide;
+    const bool is_narrow = float_format(result_.dtype).has_value();
+    for (int64_t row = 0; row < rows; ++row, at += x_.shape.back()) {
+      const T* x = reinterpret_cast<const T*>(x_.data(workspace)) + at;
+      std::byte* const result = result_.data(workspace) + at * size_of(result_.dtype);
+      T* const out = is_narrow ? wide.data() : reinterpret_cast<T*>(result);
+      const auto carry = [&](auto combine) {
+#pragma GCC ivdep
+        for (int64_t c = 0; c < width; ++c)
+          out[c] = static_cast<T>(totals[c] = combine(totals[c], x[c]));
+      };
+      if (row == 0)
+        std::copy_n(x, width, totals.begin()), std::copy_n(x, width, out);
+      else if (adds_)
+        carry([](Total a, Total b) { return ir::apply<ir::Fn::Add>(a, b); });
+      else
+        carry([](Total a, Total b) { return ir::apply<ir::Fn::Mul>(a, b); });
+      if (is_narrow)
+        encode_loop(result_.dtype, false)(
+            {1, width, {result, 0, size_of(result_.dtype)}, {tile_of(out, 0)}, result_.dtype});
+    }
+  }
+
+  Operand x_;
+  Operand result_;
+  bool adds_;
+};
+
 class NmsLaunch final : public RowLaunch {
  public:
   NmsLaunch(const Setup& plan, Symbols symbols, int /*threads*/)
@@ -225,6 +298,8 @@ std::unique_ptr<Kernel> compile_sort(const ir::Step& step, Compilation& compilat
 }
 
 std::unique_ptr<Kernel> compile_scan(const ir::Step& step, Compilation& compilation) {
+  if (std::get<ir::Scan>(step.anchor).down_columns)
+    return std::make_unique<KernelOf<ColumnScanLaunch>>(step, compilation);
   return std::make_unique<KernelOf<ScanLaunch>>(step, compilation);
 }
 

@@ -5,6 +5,7 @@
 #include "cuda/driver/library_search.h"
 #include "cuda/passes/fold_conv_taps.h"
 #include "cuda/passes/merge_conv_groups.h"
+#include "cuda/passes/reduce_top_one.h"
 
 namespace subito::cuda {
 namespace {
@@ -39,6 +40,7 @@ class CudaBackend : public Backend {
   }
 
   void adapt(ir::Graph& graph) const override {
+    reduce_top_one(graph);
     fold_conv_taps(graph);
     merge_conv_groups(graph, [&](DType dtype, bool exact) {
       return plan_options_.uses_tensor_cores(dtype, exact);
@@ -92,6 +94,29 @@ class CudaBackend : public Backend {
   std::optional<std::vector<std::shared_ptr<CudaProgram>>> unloaded_;  ///< In `compile_together`.
 };
 
+/// Large copies between the host and a GPU, outside any session, on the default stream.
+void copy_through_staging(const Tensor& from, const Tensor& to, const Gpu& gpu) {
+  struct Copier {
+    std::mutex mutex;
+    Counters counters;
+    std::optional<Staging> staging;
+  };
+  // Never destroyed, like the GPUs.
+  static auto* const copiers = new std::vector<Copier>(Gpu::count());
+  Copier& copier = (*copiers)[gpu.index()];
+  const std::scoped_lock lock(copier.mutex);
+  Staging& staging =
+      copier.staging ? *copier.staging : copier.staging.emplace(nullptr, copier.counters);
+  auto* const target = static_cast<std::byte*>(to.data());
+  if (to.device().kind == DeviceKind::Cpu) {
+    staging.download(target, address_of(from.data()), from.byte_size(), to);
+  } else {
+    staging.upload(address_of(target), static_cast<const std::byte*>(from.data()),
+                   from.byte_size());
+  }
+  staging.finish();
+}
+
 }  // namespace
 
 std::optional<std::string> why_unusable(int device_index) {
@@ -129,6 +154,17 @@ Tensor allocate(DType dtype, std::vector<int64_t> shape, int device_index) {
   return Tensor::wrap(dtype, std::move(shape), data, Device::cuda(device_index), std::move(memory));
 }
 
+Tensor allocate_pinned(DType dtype, std::vector<int64_t> shape, int device_index) {
+  const Gpu& gpu = Gpu::get(device_index);
+  const UseGpu use(gpu);
+  void* data = allocate_pinned(std::max<size_t>(byte_size(dtype, shape), 1)).release();
+  std::shared_ptr<void> owner(data, [&gpu](void* memory) {
+    const UseGpu freeing(gpu);
+    driver().cuMemFreeHost(memory);
+  });
+  return Tensor::wrap(dtype, std::move(shape), data, Device::cpu(), std::move(owner));
+}
+
 void copy(const Tensor& from, const Tensor& to) {
   if (from.size() == 0) return;
   const Gpu& gpu = Gpu::get((to.device().kind == DeviceKind::Cuda ? to : from).device().index);
@@ -136,6 +172,9 @@ void copy(const Tensor& from, const Tensor& to) {
   // The default stream orders the copy after the host program's work, but would spoil its capture.
   const Stream aside = is_capturing(nullptr) ? make_stream() : nullptr;
   SubmissionGate::on(gpu).wait(aside.get());
+  if (!aside && from.device().kind != to.device().kind && from.byte_size() >= Staging::kLargeCopy) {
+    return copy_through_staging(from, to, gpu);
+  }
   SUBITO_CUDA(cuMemcpyAsync, address_of(to.data()), address_of(from.data()), from.byte_size(),
               aside.get());
   SUBITO_CUDA(cuStreamSynchronize, aside.get());

@@ -28,6 +28,8 @@ std::unique_ptr<Backend> make_backend(const SessionOptions& options,
 
 /// GPU memory that belongs to no session.
 Tensor allocate(DType dtype, std::vector<int64_t> shape, int device_index);
+/// Page-locked host memory.
+Tensor allocate_pinned(DType dtype, std::vector<int64_t> shape, int device_index);
 
 /// Copies between tensors of one byte size, at least one of them on a GPU, and waits.
 void copy(const Tensor& from, const Tensor& to);

@@ -14,6 +14,9 @@ namespace {
 constexpr size_t kRememberedShapes = 128;
 /// Fewer launches than this are as quick as a graph.
 constexpr int64_t kLeastGraphSteps = 3;
+/// With this many nodes to update for each run, as with a growing cache, the GPU starts on the
+/// first third of the steps meanwhile.
+constexpr size_t kManyUpdates = 16;
 constexpr int64_t kRunsBeforeTuning = 16;
 
 bool on_host(const Tensor& tensor) { return tensor.device().kind == DeviceKind::Cpu; }
@@ -188,7 +191,7 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
                                        pointer_to(state.placement.addresses[boundary.buffer]),
                                        Device::cuda(gpu_.index()));
       const bool inward = kind == ir::Buffer::Kind::Input;
-      copy(inward ? tensor : slot, inward ? slot : tensor, {.width = tensor.byte_size()});
+      start_copy(inward ? tensor : slot, inward ? slot : tensor, {.width = tensor.byte_size()});
     }
   };
 
@@ -229,13 +232,16 @@ void CudaContext::run(const std::shared_ptr<const Program>& erased, Symbols symb
   budget_.counters().kernel_launches += state.launches;
   budget_.counters().cudnn_steps += state.cudnn_steps;
   budget_.counters().cublaslt_steps += state.cublaslt_steps;
-  if (options_.use_graphs && !state.graph && state.runs > 1 && state.launches >= kLeastGraphSteps) {
-    state.graph.emplace(state.calls, gpu_.info());
+  if (options_.use_graphs && intervals_ == nullptr && !captured && !state.graph && state.runs > 1 &&
+      state.launches >= kLeastGraphSteps) {
+    const bool has_head = state.moved_steps >= kManyUpdates;
+    state.graph.emplace(state.calls, gpu_.info(), has_head ? state.calls.size() / 3 : 0);
     ++budget_.counters().graphs_built;
   }
   if (!options_.deterministic && !state.tuning && state.runs >= kRunsBeforeTuning) {
     state.tuning = tuner_.request(std::static_pointer_cast<const CudaProgram>(erased), symbols);
   }
+  staging_.await_reads();
 }
 
 // Leaves `selections` empty if the generic kernels are to be chosen, which is done as they launch.
@@ -299,12 +305,15 @@ void CudaContext::launch_again(const CudaProgram& program, ShapeState& state,
   for (const size_t step : moved) {
     KernelCall call = program.call(step, state.selections[step], bindings);
     if (!call.has_node_like(state.calls[step])) state.graph.reset();
-    if (state.graph) state.graph->update(step, call);
+
     state.calls[step] = std::move(call);
   }
+  const bool may_replay = intervals_ == nullptr && !is_captured();
+  if (!may_replay && !moved.empty()) state.graph.reset();
   if (!state.graph) state.launches = count_launches(state.calls);
-  if (state.graph && intervals_ == nullptr && !is_captured()) {
-    state.graph->replay(stream_);
+  state.moved_steps = moved.size();
+  if (state.graph && may_replay) {
+    state.graph->replay(stream_, state.calls, moved);
     ++budget_.counters().graph_replays;
   } else {
     for (size_t step = 0; step < state.calls.size(); ++step) {
@@ -383,8 +392,13 @@ void CudaContext::hold(const Tensor& tensor) {
 }
 
 void CudaContext::copy(const Tensor& from, const Tensor& to, const RowCopy& rows) {
-  if (rows.width == 0 || rows.rows == 0) return;
   const UseGpu use(gpu_);
+  start_copy(from, to, rows);
+  staging_.await_reads();
+}
+
+void CudaContext::start_copy(const Tensor& from, const Tensor& to, const RowCopy& rows) {
+  if (rows.width == 0 || rows.rows == 0) return;
   if ((on_host(from) || on_host(to)) && is_captured()) {
     fail(ErrorCode::InvalidArgument,
          "the session's stream is being captured, and a captured run cannot copy to or from the "

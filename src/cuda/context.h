@@ -49,6 +49,7 @@ class CudaContext : public Context {
     std::vector<Selection> selections{};
     std::vector<KernelCall> calls{};
     std::optional<CallGraph> graph{};
+    size_t moved_steps = 0;  ///< How many calls the last run changed.
     int64_t launches = 0;
     int64_t cudnn_steps = 0;
     int64_t cublaslt_steps = 0;
@@ -77,6 +78,8 @@ class CudaContext : public Context {
   void launch_call(const CudaProgram& program, const KernelCall& call,
                    std::span<const KernelCall> earlier);
   void launch_timed(const std::shared_ptr<const Program>& program, const ShapeState& state);
+  /// As `copy`, but pinned memory may not have been read yet.
+  void start_copy(const Tensor& from, const Tensor& to, const RowCopy& rows);
   void enqueue_copy(const Tensor& from, const Tensor& to, const RowCopy& rows);
   /// Keeps GPU memory that is not ours alive until the work on it is done.
   void hold(const Tensor& tensor);

@@ -44,6 +44,9 @@ struct RoiAlign {
   float scale = 1;
   bool half_pixel = false;
   bool takes_max = false;  ///< Of the weighted corners, and not of their sums, as ONNX defines it.
+  /// MaxRoiPool: a region is rounded to whole pixels, and a bin's samples are those that it
+  /// touches.
+  bool of_pixels = false;
   bool operator==(const RoiAlign&) const = default;
 };
 
@@ -55,7 +58,8 @@ class RoiBin {
          long long width)
       : down_(op, region[1], region[3], op.rows, row, height),
         across_(op, region[0], region[2], op.columns, column, width),
-        takes_max_(op.takes_max) {}
+        takes_max_(op.takes_max),
+        of_pixels_(op.of_pixels) {}
 
   T start() const { return takes_max_ ? ::log(T(0)) : 0; }
 
@@ -63,16 +67,17 @@ class RoiBin {
   template <class Visit>
   void for_each_sample(Visit visit) {
     for (long long i = down_.first; i < down_.end; ++i) {
-      const Taps y = down_.taps(i);
+      const Taps y = of_pixels_ ? down_.pair(i) : down_.taps(i);
       for (long long j = across_.first; y.low >= 0 && j < across_.end; ++j) {
-        const Taps x = across_.taps(j);
+        const Taps x = of_pixels_ ? across_.pair(j) : across_.taps(j);
         if (x.low < 0) continue;
         const long long top = y.low * across_.size;
         const long long bottom = y.high * across_.size;
         const long long pixels[] = {top + x.low, top + x.high, bottom + x.low, bottom + x.high};
         const T weights[] = {(1 - y.share) * (1 - x.share), (1 - y.share) * x.share,
                              y.share * (1 - x.share), y.share * x.share};
-        visit(pixels, weights);
+        const T ones[] = {1, 1, 1, 1};
+        visit(pixels, of_pixels_ ? ones : weights);
         ++visited_;
       }
     }
@@ -83,7 +88,7 @@ class RoiBin {
     const T count = down_.count * across_.count;
     if (visited_ == 0) return 0;
     if (!takes_max_) return total / count;
-    return static_cast<T>(visited_) < count ? apply<Fn::Max>(total, T(0)) : total;
+    return !of_pixels_ && static_cast<T>(visited_) < count ? apply<Fn::Max>(total, T(0)) : total;
   }
 
  private:
@@ -95,6 +100,10 @@ class RoiBin {
 
   struct Axis {
     Axis(const RoiAlign& op, T low, T high, int bins, int bin, long long pixels) : size(pixels) {
+      if (op.of_pixels) {
+        cover_pixels(::round(low * op.scale), ::round(high * op.scale), bins, bin);
+        return;
+      }
       const T shift = op.half_pixel ? 0.5 : 0;
       const T from = low * op.scale - shift;
       const T extent = (high * op.scale - shift) - from;
@@ -110,6 +119,20 @@ class RoiBin {
       end = apply<Fn::Min>(convert<long long>(count), first + 2 * size + 8);
     }
 
+    /// The pixels go in pairs, which take the place of a sample's corners.
+    void cover_pixels(T low, T high, int bins, int bin) {
+      const T each = apply<Fn::Max>(high - low + 1, T(1)) / static_cast<T>(bins);
+      const auto edge = [&](T at) {
+        return apply<Fn::Min>(apply<Fn::Max>(convert<long long>(low + at), 0LL), size);
+      };
+      first_pixel = edge(::floor(static_cast<T>(bin) * each));
+      size_in_pixels = edge(::ceil(static_cast<T>(bin + 1) * each)) - first_pixel;
+      end = (size_in_pixels + 1) / 2;
+    }
+    Taps pair(long long i) const {
+      return {first_pixel + 2 * i, first_pixel + apply<Fn::Min>(2 * i + 1, size_in_pixels - 1), 0};
+    }
+
     Taps taps(long long i) const {
       const T at = origin + (static_cast<T>(i) + T(0.5)) * length / count;
       if (!(at >= -1 && at <= static_cast<T>(size))) return {-1, -1, 0};
@@ -120,16 +143,19 @@ class RoiBin {
     }
 
     long long size;
-    T length;
-    T origin;
-    T count;
+    T length = 0;
+    T origin = 0;
+    T count = 0;
     long long first = 0;
-    long long end;
+    long long end = 0;
+    long long first_pixel = 0;
+    long long size_in_pixels = 0;
   };
 
   Axis down_;
   Axis across_;
   bool takes_max_;
+  bool of_pixels_;
   long long visited_ = 0;
 };
 

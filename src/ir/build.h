@@ -196,6 +196,9 @@ Value normalize(Value x, const std::vector<int>& axes, double epsilon, bool cent
 Value scan(Fn fn, Value x, int64_t axis);
 /// `Sort` along any axis.
 Value sorted_positions(Value x, int64_t axis, const Dim& count, bool descending = false);
+/// As one reduction, for the float32 family and an axis of at most 2^32 - 1. It is that of the
+/// first of equal elements, or the `last`, and NaN is the largest.
+Value position_of_largest(Value x, int axis, bool last = false);
 /// NumPy's `matmul`.
 Value matmul(Value a, Value b, MatMul how = {});
 /// `QuantizedMatMul` for an `a` of any rank, whose last axis may be shorter than the weights' rows.

@@ -157,11 +157,32 @@ Value normalize(Value x, const std::vector<int>& axes, double epsilon, bool cent
 
 Value scan(Fn fn, Value x, int64_t axis) {
   check_dtype(info(fn).name, info(fn).takes, x.dtype());
+  constexpr int64_t kFewestColumns = 16;
+  Shape shape(x.shape().begin(), x.shape().begin() + normalize_axis(axis, x.rank()) + 1);
+  shape.push_back(product(std::span(x.shape()).subspan(shape.size())));
+  if (shape.back().lower_bound() >= kFewestColumns) {
+    return reshape(x.graph().add(Scan{fn, true}, {reshape(x, shape)}), x.shape());
+  }
   return move_axis(x.graph().add(Scan{fn}, {move_axis(x, axis, -1)}), -1, axis);
 }
 
 Value sorted_positions(Value x, int64_t axis, const Dim& count, bool descending) {
   return move_axis(x.graph().add(Sort{count, descending}, {move_axis(x, axis, -1)}), -1, axis);
+}
+
+// A second pass that looks for the largest could miss it, as a value may be rounded in one kernel
+// and not in another. So value and position are reduced as one key.
+Value position_of_largest(Value x, int axis, bool last) {
+  constexpr int64_t kLow32Bits = UINT32_MAX;
+  const Value wide = cast(x, DType::Float32);
+  const Value bits = cast(wide, DType::Int32, Cast::Mode::Bits);
+  const Value magnitude = bits & INT32_MAX;
+  const Value rank = select(is_nan(wide), INT32_MAX, select(bits < 0, -magnitude, magnitude));
+  const Value position = iota(x.graph(), x.shape(), axis);
+  const Value key = pointwise(Fn::ShiftLeft, {cast(rank, DType::Int64), 32}) |
+                    (last ? position : position ^ kLow32Bits);
+  const Value best = reduce(Fn::Max, key, {axis});
+  return (last ? best : ~best) & kLow32Bits;
 }
 
 Value matmul(Value a, Value b, MatMul how) {

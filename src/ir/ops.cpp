@@ -307,8 +307,8 @@ Type type_of(const Sort& op, Operands operands) {
   return result;
 }
 
-Type type_of(const Scan& /*op*/, Operands operands) {
-  ensure(!sole(operands).shape.empty(), "a running sum has an axis");
+Type type_of(const Scan& op, Operands operands) {
+  ensure(sole(operands).shape.size() > (op.down_columns ? 1 : 0), "a running sum has an axis");
   return sole(operands);
 }
 

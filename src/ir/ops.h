@@ -261,9 +261,10 @@ struct Sort {
   bool operator==(const Sort&) const = default;
 };
 
-/// The inclusive running Add or Mul along the last axis.
+/// The inclusive running Add or Mul along the last axis, or the one before it.
 struct Scan {
   Fn fn = Fn::Add;
+  bool down_columns = false;
   bool operator==(const Scan&) const = default;
 };
 

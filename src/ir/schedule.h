@@ -88,7 +88,8 @@ struct Instruction {
 struct Store {
   int value = 0;
   Access to;
-  /// As in `Scatter`. Only a store with lookups has it.
+  /// As in `Scatter`, for a store with lookups. A back end may also add a Min or Max of all points,
+  /// which it keeps in its own way.
   std::optional<Fn> combine{};
 };
 

@@ -25,6 +25,7 @@ std::unique_ptr<Backend> make_backend(const SessionOptions&, std::shared_ptr<Cou
   refuse();
 }
 Tensor allocate(DType, std::vector<int64_t>, int) { refuse(); }
+Tensor allocate_pinned(DType, std::vector<int64_t>, int) { refuse(); }
 void copy(const Tensor&, const Tensor&) { refuse(); }
 void wait_for_runs(int, std::optional<void*>) { refuse(); }
 void synchronize(int, std::optional<void*>) { refuse(); }

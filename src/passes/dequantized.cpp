@@ -112,10 +112,10 @@ Match joined(Value whole, int depth) {
   std::vector<Value> scales;
   for (const Value operand : whole.operands()) {
     const Match part = match(operand, depth, false);
-    if (!part || !part->scale) return std::nullopt;
     if (!all) all = part;
+    if (!part || part->scale.has_value() != all->scale.has_value()) return std::nullopt;
     const std::optional<Value> zero_point = keep_axes(part->zero_point, {axis});
-    const std::optional<Value> scale = keep_axes(*part->scale, {axis});
+    const std::optional<Value> scale = part->scale ? keep_axes(*part->scale, {axis}) : zero_point;
     if (!zero_point || !scale || part->quantized.dtype() != all->quantized.dtype())
       return std::nullopt;
     quantized.push_back(part->quantized);
@@ -130,7 +130,7 @@ Match joined(Value whole, int depth) {
   all->zero_point = all->known_zero ? full(whole.graph(), DType::Int32, whole.shape(),
                                            static_cast<double>(*all->known_zero))
                                     : spread(concat(zero_points, 0), {axis}, whole.shape());
-  all->scale = spread(concat(scales, 0), {axis}, whole.shape());
+  if (all->scale) all->scale = spread(concat(scales, 0), {axis}, whole.shape());
   return all;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "passes/indices.h"
 #include "passes/passes.h"
@@ -93,12 +94,86 @@ std::optional<Value> gather_as_view(Value value) {
   return view(data, std::move(result));
 }
 
+/// The part of one axis of its data that a scatter writes.
+struct Stretch {
+  Dim start;
+  Dim size = 1;
+  int along = View::kBroadcast;  ///< The axis of the updates that moves through it.
+};
+
+std::optional<Stretch> as_stretch(const Affine& at, const Shape& updates) {
+  Stretch stretch{at.offset};
+  for (int axis = 0; axis < std::ssize(updates); ++axis) {
+    if (at.strides[axis] == 0 || updates[axis] == 1) continue;
+    if (at.strides[axis] != 1 || stretch.along != View::kBroadcast) return std::nullopt;
+    stretch = {at.offset, updates[axis], axis};
+  }
+  return stretch;
+}
+
+/// What a scatter writes, if that is a box inside its data, with each element written once.
+std::optional<std::vector<Stretch>> written_box(Value scatter) {
+  const Shape& updates = scatter.operand(1).shape();
+  Shape unused = updates;
+  std::vector<Stretch> box;
+  size_t next = 2;
+  for (const int follows : scatter.as<Scatter>()->follows) {
+    std::optional<Affine> at = Affine{0, Shape(updates.size())};
+    if (follows == kIndexed) {
+      at = as_affine(scatter.operand(next++));
+    } else {
+      at->strides[follows] = 1;
+    }
+    const std::optional<Stretch> stretch = at ? as_stretch(*at, updates) : std::nullopt;
+    if (!stretch || !lies_within({stretch->start, stretch->start + stretch->size - 1}, 0,
+                                 scatter.shape()[box.size()])) {
+      return std::nullopt;
+    }
+    if (stretch->along != View::kBroadcast && std::exchange(unused[stretch->along], 1) == 1)
+      return std::nullopt;
+    box.push_back(*stretch);
+  }
+  return product(unused) == 1 ? std::optional(std::move(box)) : std::nullopt;
+}
+
+/// An assignment to a slice is a selection, which fuses. One to an input may be made in place.
+std::optional<Value> scatter_as_select(Value value) {
+  const Value data = value.operand(0);
+  const Value updates = value.operand(1);
+  const Scatter& op = *value.as<Scatter>();
+  if (op.combine || op.clears_cache || source_of(data).as<Input>() ||
+      updates.dtype() != data.dtype()) {
+    return std::nullopt;
+  }
+  const std::optional<std::vector<Stretch>> box = written_box(value);
+  if (!box) return std::nullopt;
+  Graph& graph = value.graph();
+  View spread_out{Shape(updates.rank()), {}};
+  Shape before(data.rank());
+  Shape after(data.rank());
+  Value inside = full(graph, DType::Bool, data.shape(), 1);
+  for (int axis = 0; const auto& [start, size, along] : *box) {
+    const Dim& whole = data.dim(axis);
+    spread_out.axes.push_back({along == View::kBroadcast ? whole : size, along});
+    if (along != View::kBroadcast) {
+      before[axis] = start;
+      after[axis] = whole - start - size;
+    }
+    const Value index = iota(graph, data.shape(), axis++);
+    if (size != whole)
+      inside =
+          inside & (index >= size_value(graph, start)) & (index < size_value(graph, start + size));
+  }
+  return select(inside, pad(view(updates, std::move(spread_out)), before, after), data);
+}
+
 }  // namespace
 
 std::optional<Value> simplify_movement(Value value) {
   if (value.as<View>()) return simplify_view(value);
   if (value.as<Reshape>()) return simplify_reshape(value);
   if (value.as<Gather>()) return gather_as_view(value);
+  if (value.as<Scatter>()) return scatter_as_select(value);
   return std::nullopt;
 }
 

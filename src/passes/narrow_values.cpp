@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "base/dtype.h"
 #include "ir/subgraph.h"
 #include "passes/patterns.h"
 #include "passes/value_ranges.h"
@@ -142,7 +143,10 @@ class NarrowChooser {
     }
     if (is_table_lookup(value)) return Range::Activation;
     if (only_moves(value)) return of(value.operand(0)).range;
-    if (value.as<Cast>() && value.operand(0).dtype() == DType::Bool) return Range::Constant;
+    // Flags and quantised values.
+    if (value.as<Cast>() && element_size(value.operand(0).dtype()) == 1 &&
+        !is_float(value.operand(0).dtype()))
+      return Range::Constant;
     if (!value.as<Concat>() && (!value.as<Pointwise>() || may_leave_range(value))) {
       return Range::Unknown;
     }

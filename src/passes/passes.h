@@ -15,7 +15,7 @@ void merge_common_subexpressions(ir::Graph& graph);
 /// Applies the local rules below, and merges common subexpressions, until little is left to gain.
 /// Returns whether nothing is.
 bool simplify(ir::Graph& graph);
-/// Shortens chains of views, reshapes and gathers.
+/// Shortens chains of views, reshapes, gathers and scatters.
 std::optional<Value> simplify_movement(Value value);
 /// Arithmetic and comparisons on sizes and iotas become an `Index` or a constant.
 std::optional<Value> fold_indices(Value value);

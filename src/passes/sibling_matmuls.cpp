@@ -2,6 +2,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "ir/subgraph.h"
 #include "passes/constant_values.h"
 #include "passes/dequantized.h"
 #include "passes/passes.h"
@@ -13,11 +14,26 @@ using namespace ir;
 
 namespace {
 
+/// What dynamic quantisation multiplies integer sums by: a number of the request, times a constant.
+struct SumScale {
+  Value product;
+  size_t constant_side;
+
+  Value dynamic() const { return without_aliases(product.operand(1 - constant_side)); }
+  Value constant() const { return product.operand(constant_side); }
+
+  static Value without_aliases(Value x) {
+    while (is_alias(x)) x = x.operand(0);
+    return x;
+  }
+};
+
 /// A product with a constant matrix, the constant bias that is added to it, and its quantisation.
 struct Projection {
   Value product;
   Value result;
   Value weights;  ///< [K, N].
+  std::optional<SumScale> scale{};
   std::optional<Value> bias{};
   std::optional<Quantizer> quantizer{};  ///< If the result is quantised.
 };
@@ -62,8 +78,8 @@ class SiblingMerger {
     if (found == members_.end()) return std::nullopt;
     Family& family = families_[found->second.family];
     if (!family.merged) {
-      const Value product = std::ranges::find(family.siblings, value, &Projection::result)->product;
-      family.merged = merge(product, family.siblings);
+      family.merged =
+          merge(*std::ranges::find(family.siblings, value, &Projection::result), family.siblings);
       if (family.siblings[0].quantizer) family.merged = quantize(*family.merged, family.siblings);
     }
     return slice(*family.merged, -1, found->second.start, value.dim(-1));
@@ -97,21 +113,52 @@ class SiblingMerger {
     projection.result = last;
   }
 
+  std::optional<Value> only_user(Value value) const {
+    const std::vector<Value>& users = users_[value.id()];
+    return users.size() == 1 && !is_output_[value.id()] ? std::optional(users[0]) : std::nullopt;
+  }
+
+  void take_scale(Projection& projection) {
+    const std::optional<Value> real = only_user(projection.product);
+    if (projection.product.dtype() != DType::Int32 || !real || !real->as<Cast>() ||
+        *real->as<Cast>() != Cast{DType::Float32})
+      return;
+    const std::optional<Value> scaled = only_user(*real);
+    if (!scaled || !is(*scaled, Fn::Mul) || scaled->dtype() != DType::Float32) return;
+    const Value factor = scaled->operand(scaled->operand(0) == *real ? 1 : 0);
+    const Value scale = is_alias(factor) ? factor.operand(0) : factor;
+    if (!is(scale, Fn::Mul) || scale.dtype() != DType::Float32) return;
+    // One number, or a row that is only repeated.
+    const Shape row{factor.dim(-1)};
+    if (product(scale.shape()) != 1 && (scale.shape() != row || !factor.as<View>() ||
+                                        factor.as<View>()->axes.back() != View::Axis{row[0], 0}))
+      return;
+    const SumScale found{scale, constants_.contains(scale.operand(0)) ? 0U : 1U};
+    if (!constants_.contains(found.constant()) || product(found.dynamic().shape()) != 1) return;
+    projection.scale = found;
+    projection.result = *scaled;
+  }
+
   std::optional<Projection> match(Value product) {
     const int columns = product.rank() - 1;
     const std::optional<Value> weights = constant_over(product.operand(1), {columns - 1, columns});
     if (!weights) return std::nullopt;
     Projection projection{product, product, *weights};
-    const std::vector<Value>& users = users_[product.id()];
-    if (users.size() == 1 && !is_output_[product.id()] && is(users[0], Fn::Add) &&
-        users[0].dtype() == product.dtype()) {
-      const Value sum = users[0];
-      projection.bias = constant_over(sum.operand(sum.operand(0) == product ? 1 : 0), {columns});
-      if (projection.bias) projection.result = sum;
+    take_scale(projection);
+    const Value term = projection.result;
+    if (const std::optional<Value> sum = only_user(term);
+        sum && is(*sum, Fn::Add) && sum->dtype() == term.dtype()) {
+      projection.bias = constant_over(sum->operand(sum->operand(0) == term ? 1 : 0), {columns});
+      if (projection.bias) projection.result = *sum;
     }
     take_quantizer(projection);
     if (!suits_a_slice(projection.result)) return std::nullopt;
     return projection;
+  }
+
+  static bool are_alike(const Projection& a, const Projection& b) {
+    return a.result.dtype() == b.result.dtype() && a.scale.has_value() == b.scale.has_value() &&
+           (!a.scale || a.scale->dynamic() == b.scale->dynamic());
   }
 
   std::vector<Projection> projections_of(Value x) {
@@ -121,8 +168,7 @@ class SiblingMerger {
       if (!user.as<MatMul>() || user.operand(1) == x) continue;
       if (!projections.empty() && user.op() != projections[0].product.op()) continue;
       const std::optional<Projection> projection = match(user);
-      if (projection &&
-          (projections.empty() || projection->result.dtype() == projections[0].result.dtype())) {
+      if (projection && (projections.empty() || are_alike(*projection, projections[0]))) {
         projections.push_back(*projection);
       }
     }
@@ -147,25 +193,34 @@ class SiblingMerger {
     return cast(steps, siblings[0].result.dtype(), Cast::Mode::Round);
   }
 
-  Value merge(Value first, const std::vector<Projection>& siblings) {
+  Value merge(const Projection& due, const std::vector<Projection>& siblings) {
+    const Value first = due.product;
     const Value x = first.operand(0);
+    const DType dtype = due.scale ? DType::Float32 : x.dtype();
+    std::vector<Value> scales;
     const int columns = x.rank() - 1;
     std::vector<Value> weights;
     std::vector<Value> biases;
     for (const Projection& sibling : siblings) {
       weights.push_back(sibling.weights);
       biases.push_back(sibling.bias ? *sibling.bias
-                                    : full(graph_, x.dtype(), {sibling.result.dim(-1)}, -0.0));
+                                    : full(graph_, dtype, {sibling.result.dim(-1)}, -0.0));
+      if (sibling.scale) {
+        const Value constant = sibling.scale->constant();
+        scales.push_back(broadcast_to(reshape(constant, {ir::product(constant.shape())}),
+                                      {sibling.result.dim(-1)}));
+      }
     }
     const Value matrix = concat(weights, 1);
     Shape shape = first.operand(1).shape();
     shape.back() = matrix.dim(1);
-    const Value product =
-        graph_.add(first.op(), {x, spread(matrix, {columns - 1, columns}, shape)});
+    Value product = graph_.add(first.op(), {x, spread(matrix, {columns - 1, columns}, shape)});
+    if (due.scale)
+      product = cast(product, dtype) * (reshape(due.scale->dynamic(), {}) * concat(scales, 0));
     if (std::ranges::none_of(siblings, [](const Projection& p) { return p.bias.has_value(); })) {
       return product;
     }
-    return graph_.add(Pointwise{Fn::Add, x.dtype()},
+    return graph_.add(Pointwise{Fn::Add, dtype},
                       {product, spread(concat(biases, 0), {columns}, product.shape())});
   }
 

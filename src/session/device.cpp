@@ -54,6 +54,11 @@ Tensor allocate(DType dtype, std::vector<int64_t> shape, Device device) {
   return cuda::allocate(dtype, std::move(shape), device.index);
 }
 
+Tensor allocate_pinned(DType dtype, std::vector<int64_t> shape, int device_index) {
+  if (dtype == DType::String || cuda::why_unusable(device_index)) return {dtype, std::move(shape)};
+  return cuda::allocate_pinned(dtype, std::move(shape), device_index);
+}
+
 void copy(const Tensor& from, const Tensor& to) {
   if (from.dtype() != to.dtype() || from.shape() != to.shape()) {
     fail(ErrorCode::InvalidArgument, "cannot copy {}{} into {}{}", to_string(from.dtype()),

@@ -228,6 +228,24 @@ def test_a_growing_cache_replays_one_graph(cuda):
     assert counters["graph_replays"] >= 116
 
 
+def test_a_graph_with_many_growing_caches_is_updated_whole(cuda):
+    layers = range(20)
+    steps = "".join(
+        f"c{i} = Concat<axis = 0>(p{i}, x{i})  x{i + 1} = ReduceMax(c{i}, first)\n" for i in layers
+    )
+    past, present = (", ".join(f"float[{it}{i}_rows, 8] {it}{i}" for i in layers) for it in "pc")
+    graph = f"g (float[1, 8] x0, {past}) => ({present}) <int64[1] first = {{0}}> {{ {steps} }}"
+    session = cuda.session(parse(graph))
+    caches = [floats(3, 8, seed=i) for i in layers]
+    for seed in range(30):
+        x = floats(1, 8, seed=100 + seed) * (1 + seed)
+        found = session.run(None, {"x0": x} | {f"p{i}": caches[i] for i in layers})
+        for i in layers:
+            caches[i] = np.concatenate([caches[i], x])
+            x = caches[i].max(0, keepdims=True)
+            np.testing.assert_array_equal(found[i], caches[i])
+
+
 def test_a_tuned_step_serves_every_length(cuda):
     graph = """g (float16[1, s, 256] x, float16[1, 2, c, 64] pk, float16[1, 2, c, 64] pv,
         int32[1] last, int32 total) => (float16[] y, float16[] nk, float16[] nv) {

@@ -35,6 +35,14 @@ def test_matmul_with_each_kind_of_zero_point(backend, a_type, b_type, given):
         assert_same(run(backend, "MatMulInteger", a, given(b), *zeros), expected)
 
 
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 700, 45), (23, 1027, 300)])
+def test_a_few_large_weights_side_by_side_do_not_saturate(backend, rows, depth, columns):
+    a, b = codes(np.uint8, rows, depth) | 192, codes(np.int8, depth, columns) // 2
+    b[:2, 0], b[510:514, 17], b[-3:, -1], b[6:8, 33] = 127, -128, 126, (65, 64)
+    a[:, 6:8] = 255
+    assert_same(run(backend, "MatMulInteger", a, Fixed(b)), product(a, b))
+
+
 @pytest.mark.parametrize("level", ["none", "all"])
 def test_one_matmul_serves_ragged_and_empty_sizes(backend, level):
     zeros = np.uint8(3), np.int8(-5)

@@ -301,3 +301,43 @@ def test_a_deterministic_scatter_adds_in_order(cuda):
     np.add.at(expected, rows[:, 0], updates)
     (actual,) = cuda.session(model, deterministic=True).run(None, feeds)
     np.testing.assert_array_equal(actual, expected)
+
+
+@every_arithmetic
+def test_a_product_with_many_columns_of_tiles(backend, arithmetic):
+    """Its tiles go in bands of rows, of which the last is lower."""
+    nodes, weights = [make_node("MatMul", ["x", "w"], ["y"])], {"w": integers([40, 6500])}
+    check(backend, arithmetic, nodes, {"x": ["m", 40]}, weights, [{"m": 70}, {"m": 2200}])
+
+
+@pytest.mark.parametrize("rows", [2049, 4096])
+def test_candidates_that_multicast_are_right(cuda, rows, monkeypatch):
+    monkeypatch.setenv("SUBITO_DUMP", "tuning")
+    nodes, weights = [make_node("MatMul", ["x", "w"], ["y"])], {"w": integers([1000, 3400])}
+    session = check(cuda, "fp16", nodes, {"x": ["m", 1000]}, weights, [{"m": rows}], tune=True)
+    assert session.counters()["candidates_rejected"] == 0
+
+
+def test_a_norm_with_a_warp_for_each_row_is_right(cuda, monkeypatch):
+    monkeypatch.setenv("SUBITO_DUMP", "tuning")
+    nodes = [make_node("LayerNormalization", ["x", "w", "w"], ["y"])]
+    weights = {"w": integers([520])}
+    session = check(cuda, "float32", nodes, {"x": ["m", 520]}, weights, [{"m": 3001}], tune=True)
+    assert session.counters()["candidates_rejected"] == 0
+
+
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 0, 0, 0], [2, 0, 1, 3]])
+@pytest.mark.parametrize(("inputs", "outputs"), [(32, 32), (37, 150), (530, 41)])
+def test_three_by_three_with_many_channels(backend, inputs, outputs, pads):
+    """On the CPU these take Winograd's tiles of two by two, which odd sizes leave ragged."""
+    nodes = [make_node("Conv", ["x", "w", "b"], ["y"], pads=pads)]
+    weights = {"w": integers([outputs, inputs, 3, 3]), "b": integers([outputs])}
+    requests = [dict(zip("nhw", it, strict=True)) for it in [(1, 3, 3), (3, 7, 8), (1, 30, 45)]]
+    check(backend, "float32", nodes, {"x": ["n", inputs, "h", "w"]}, weights, requests)
+
+
+@pytest.mark.parametrize("dims", [["a", "b", 16], ["b", 530], ["a", "b", 5, 9]])
+def test_running_sums_down_columns(backend, dims):
+    nodes = [make_node("CumSum", ["x", "axis"], ["y"])]
+    requests = [{"a": a, "b": b} for a, b in [(1, 1), (3, 37), (2, 1500)]]
+    check(backend, "float32", nodes, {"x": dims}, {"axis": np.array(dims.index("b"))}, requests)

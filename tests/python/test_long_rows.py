@@ -69,7 +69,7 @@ def test_suppression_of_many_boxes(backend, limit, floor):
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
 @pytest.mark.parametrize("ratio", [0, 2])
-@pytest.mark.parametrize("channels", [3, 8])
+@pytest.mark.parametrize("channels", [3, 8, 128])
 def test_regions_in_and_around_the_image(backend, mode, ratio, channels):
     regions = np.sort((boxes(50) - 100).reshape(50, 2, 2), 1).reshape(50, 4) * np.float32(1.013)
     regions[0] = [-3000.3, -2000.7, 4000.1, 900.9]

@@ -281,3 +281,44 @@ def test_a_dynamic_range_of_long_rows(backend):
     for sizes in [(1, 1), (7, 300)]:
         feed = {"x": normal(*sizes, 384)}
         assert_same(ours.run(None, feed), theirs.run(None, feed))
+
+
+@pytest.mark.parametrize("producer", ["Sin", "MatMul", "Softmax"])
+@pytest.mark.parametrize("shift", [0, 1000, -1000])
+def test_a_dynamic_range_comes_from_the_step_that_makes_the_values(backend, producer, shift):
+    nodes = [
+        helper.make_node(producer, ["x", "w"] if producer == "MatMul" else ["x"], ["made"]),
+        helper.make_node("Add", ["made", "shift"], ["moved"]),
+        helper.make_node("DynamicQuantizeLinear", ["moved"], ["y", "scale", "zero"]),
+    ]
+    stored = {"w": np.round(normal(384, 384)), "shift": np.float32(shift)}
+    model = make_model(nodes, {"x": (np.float32, ["n", 384])}, ["y", "scale", "zero"], stored)
+    ours, theirs = backend.session(model, use_tf32=True), OnnxRuntime.session(model)
+    # A range must not outlast its request.
+    for rows, size in [(3001, 8), (1, 1), (70, 2), (70, 1), (70, 1)]:
+        feed = {"x": np.round(size * normal(rows, 384))}
+        (y, scale, zero), expected = ours.run(None, feed), theirs.run(None, feed)
+        np.testing.assert_allclose(scale, expected[1], rtol=1e-6)
+        np.testing.assert_allclose(y, expected[0].astype(int), atol=1, rtol=0)
+        assert zero == expected[2]
+
+
+@pytest.mark.parametrize("per_column", [False, True])
+def test_dynamic_projections_of_one_input_are_one_product(backend, per_column):
+    nodes, stored = [helper.make_node("DynamicQuantizeLinear", ["x"], ["codes", "s", "z"])], {}
+    for index, name in enumerate("qkv", 1):
+        nodes += [
+            helper.make_node("Mul", ["s", f"{name}_step"], [f"{name}_scale"]),
+            helper.make_node("MatMulInteger", ["codes", f"{name}_w", "z"], [f"{name}_sums"]),
+            helper.make_node("Cast", [f"{name}_sums"], [f"{name}_real"], to=1),
+            helper.make_node("Mul", [f"{name}_real", f"{name}_scale"], [f"{name}_scaled"]),
+            helper.make_node("Add", [f"{name}_bias", f"{name}_scaled"], [name]),
+        ]
+        stored[f"{name}_w"] = np.roll(np.int8(15 * normal(96, 64)), index, 0)
+        stored[f"{name}_step"] = np.float32(index / 8 * (1 + np.arange(64) if per_column else 1))
+        stored[f"{name}_bias"] = index * normal(64)
+    nodes.append(helper.make_node("Concat", list("vkq"), ["y"], axis=0))
+    model = make_model(nodes, {"x": (np.float32, ["n", 96])}, ["y"], stored)
+    ours, feed = backend.session(model), {"x": normal(37, 96)}
+    assert_same(ours.run(None, feed), OnnxRuntime.session(model).run(None, feed), 1e-5, 1e-3)
+    assert [kernel["kind"] for kernel in ours.explain(feed)["kernels"]].count("matmul") == 1

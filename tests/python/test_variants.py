@@ -255,6 +255,27 @@ def test_a_mask_that_is_used_twice_is_counted_once(backend):
     assert builds(session) == (2, 0)
 
 
+@pytest.mark.parametrize(("target", "segments"), [("x", 2), ("wider", 3)])
+def test_an_assignment_through_a_mask_counts_it_again_only_if_it_may_grow(
+    backend, target, segments
+):
+    session = backend.session(
+        parse(f"""g (float[1, n] x, float[k, n] wider) => (float[] y)
+            <float half = {{0.5}}, float one = {{1}}> {{
+            small = Less(x, half)  large = Not(small)
+            found = NonZero(large)  at = Transpose(found)  picked = GatherND(x, at)
+            peak = ReduceMax<keepdims = 0>(picked)
+            size = Shape({target})  zeros = ConstantOfShape(size)  again = Shape(zeros)
+            mask = Expand(large, again)  places = NonZero(mask)  to = Transpose(places)
+            count = Shape<end = 1>(to)  updates = Expand(peak, count)
+            y = ScatterND(zeros, to, updates)
+        }}""")
+    )
+    assert builds(session) == (segments, 0)
+    feeds = {"x": np.float32([[0.7, 0.2, 0.9, 0.4]]), "wider": floats(3, 4)}
+    assert_runs(session, feeds, np.broadcast_to(np.float32([0.9, 0, 0.9, 0]), feeds[target].shape))
+
+
 def test_a_model_that_the_made_up_sizes_do_not_fit_waits_for_a_request(backend):
     model = parse("g (float[n] x) => (float[] y) <int64[2] s = {7, -1}> { y = Reshape(x, s) }")
     session = backend.session(model)
@@ -295,3 +316,15 @@ def test_a_shape_may_depend_on_a_constant_too_large_to_fold(backend):
         y = Expand(negated, total)
     }}""")
     assert_runs(backend.session(model), {"x": ints([3])}, np.full(2**21, -3), ints([2**21]))
+
+
+def test_a_coordinate_may_change_its_sign(backend):
+    """The part of a box that lies right of a line."""
+    graph = """g (float[n] x, int64[1] corner, int64[1] line) => (float[] y) {
+        start = Sub(line, corner)  end = Shape(x)  y = Slice(x, start, end)
+    }"""
+    session, x = backend.session(parse(graph)), floats(20)
+    for corner in (3, -2, 0, -7, 5):
+        feed = {"x": x, "corner": np.array([corner]), "line": np.array([5])}
+        assert_runs(session, feed, x[5 - corner :])
+    assert builds(session) == (1, 0)

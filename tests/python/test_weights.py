@@ -106,5 +106,4 @@ def test_scales_that_come_with_the_request_compile_once(backend):
         )
         seen.add(builds(session))
     assert len(seen) == 1
-    # The load made up scales for every axis, so the first request needed one variant.
-    assert builds(session)[1] <= 1
+    assert builds(session)[1] == 0

@@ -25,6 +25,13 @@ int64_t add_offsets(int64_t a, int64_t b) {
   return a == kSkipped || b == kSkipped ? kSkipped : a + b;
 }
 
+/// By sign bits, which vectorise on any processor.
+bool all_inside(const int64_t* indices, int64_t count, int64_t extent) {
+  uint64_t outside = 0;
+  for (const uint64_t index : std::span(indices, count)) outside |= index | (extent - 1 - index);
+  return outside >> 63 == 0;
+}
+
 /// For runs so short that a call of `memcpy` would cost more than the copy.
 void copy_run(std::byte* to, const std::byte* from, int64_t bytes) {
   constexpr int64_t kChunk = 32;
@@ -66,6 +73,13 @@ void look_up(int64_t rows, int64_t columns, const Tile& indices, int64_t extent,
   for (int64_t r = 0; r < rows; ++r) {
     const auto* given = indices.row<int64_t>(r);
     auto* out = offsets.row<int64_t>(r);
+    if (all_inside(given, columns, extent)) {
+      if (stride == 1)
+        std::copy_n(given, columns, out);
+      else
+        std::transform(given, given + columns, out, [=](int64_t index) { return index * stride; });
+      continue;
+    }
     for (int64_t c = 0; c < columns; ++c) {
       const int64_t index = given[c] < 0 ? given[c] + wrap : given[c];
       const bool hits = index >= 0 && index < extent;
@@ -118,16 +132,27 @@ template <class T>
 void Places::gather_elements(int64_t column, int64_t count, const Tile& out) const {
   const Tile memory = memory_.from(0, column);
   const std::byte* last = nullptr;
+  bool skips_none = false;
   for (int64_t r = 0; r < rows_; ++r) {
     T* row = out.row<T>(r) + column;
+    const Tile offsets = by_element_.from(r, column);
+    if (r == 0 || offsets.row_pitch != 0) {
+      skips_none = memory.column_pitch == 0 && offsets.column_pitch != 0 &&
+                   all_inside(offsets.row<int64_t>(0), count, INT64_MAX);
+    }
     const bool is_skipped = int_at(by_row_, r) == kSkipped;
     const std::byte* from = is_skipped ? nullptr : memory.at(r) + int_at(by_row_, r) * size_;
     if (std::exchange(last, from) == from && !is_skipped && by_element_.row_pitch == 0) {
       std::copy_n(out.row<T>(r - 1) + column, count, row);  // As in enlarging an image.
     } else if (is_skipped) {
       std::fill_n(row, count, 0);
+    } else if (skips_none) {
+      const int64_t* const at = offsets.row<int64_t>(0);
+#pragma GCC ivdep
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < count; ++c)
+        std::memcpy(row + c, from + at[c] * int64_t{sizeof(T)}, sizeof(T));
     } else {
-      const Tile offsets = by_element_.from(r, column);
 #pragma GCC unroll 4
       for (int64_t c = 0; c < count; ++c, from += memory.column_pitch) {
         const int64_t offset = int_at(offsets, 0, c);

@@ -23,7 +23,7 @@ class Places {
   /// `room` holds a tile of offsets. Those whose columns repeat need one room, the others another.
   void add(const Tile& offsets, std::byte* room);
 
-  /// Skipped elements read zero. `out` is dense.
+  /// Skipped elements read zero. `out` has adjacent columns.
   void gather(const Tile& out) const;
   /// In row-major order. Without `combine`, the updates are of `dtype`; with it, of its register
   /// type.

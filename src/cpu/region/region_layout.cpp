@@ -91,7 +91,8 @@ void choose_tile_size(const RegionCode& code, std::span<const RegionLayout::Op> 
   int64_t width = kTileElements;
   int64_t elements = kTileElements;
   if (transposes(code, rows, columns) || (code.region.reduced == 0 && shares_lookups(code, ops))) {
-    width = std::max<int64_t>(64, kTileElements / std::max<int64_t>(rows.size, 1));
+    width = std::max<int64_t>(transposes(code, rows, columns) ? 64 : 128,
+                              kTileElements / std::max<int64_t>(rows.size, 1));
   } else if (columns.reduced) {
     if (columns.size <= kLargestTile) width = kLargestTile;
   } else if (rows.reduced) {
@@ -161,7 +162,8 @@ void RegionLayout::store_in_place() {
     const TileOp& source = code.ops[i];
     if (source.kind != Kind::Store || columns().strides[i] != 1) continue;
     Op& value = ops[source.operands[0]];
-    if (code.ops[source.operands[0]].kind == Kind::Map && value.in_place < 0 &&
+    const Kind kind = code.ops[source.operands[0]].kind;
+    if ((kind == Kind::Map || kind == Kind::Gather) && value.in_place < 0 &&
         value.varies_by_column && value.varies_by_row == ops[i].varies_by_row) {
       value.in_place = ops[i].in_place = static_cast<int>(i);
     }

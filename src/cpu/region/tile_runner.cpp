@@ -62,7 +62,7 @@ void TileRunner::run(const RegionCode::Pass& pass) {
         break;
       case Kind::Lookup: values_[i] = lookup(i); break;
       case Kind::Gather:
-        values_[i] = slot_of(i);
+        values_[i] = result_of(i);
         places_of(i).gather(values_[i]);
         break;
       case Kind::Store:
@@ -97,6 +97,11 @@ Tile TileRunner::memory_of(int op) const {
           layout_.rows().strides[op] * row_step * size, layout_.columns().strides[op] * size};
 }
 
+Tile TileRunner::result_of(int op) const {
+  const int store = layout_.ops[op].in_place;
+  return store >= 0 ? memory_of(store) : slot_of(op);
+}
+
 Tile TileRunner::iota(int op) const {
   const Tile out = slot_of(op);
   // An iota may be a tensor's data, so it wraps where an address could not.
@@ -124,8 +129,7 @@ Tile TileRunner::load(int op) const {
 
 Tile TileRunner::map(int op) const {
   const TileOp& source = ops_[op];
-  const int store = layout_.ops[op].in_place;
-  const Tile out = store >= 0 ? memory_of(store) : slot_of(op);
+  const Tile out = result_of(op);
   LoopArguments arguments{rows_of(op), columns_of(op), out, {}, source.narrow};
   for (size_t k = 0; k < source.operands.size(); ++k) arguments.in[k] = values_[source.operands[k]];
   run_flat(source.loop, arguments, source.operands.size());

@@ -35,6 +35,8 @@ class TileRunner {
   Tile slot_of(int op, int index = 0) const;
   int64_t offset_of(int op) const;
   Tile memory_of(int op) const;
+  /// Its slot, or the memory that it is stored to.
+  Tile result_of(int op) const;
 
   Tile iota(int op) const;
   Tile load(int op) const;

@@ -1,6 +1,4 @@
 // The product of unsigned and signed bytes. A lane of B holds a quad: four rows of one column.
-//
-// Every step is exact. AVX2's one instruction for bytes saturates, so it serves only a small B.
 #include <cstring>
 #include <utility>
 
@@ -68,8 +66,8 @@ struct WideningSum {
 #endif
 
 #if HWY_TARGET == HWY_AVX2
-/// Sums of two products in 16 bits, which holds them if B is within `kSmallByte` of zero.
-struct SmallSum {
+/// AVX2's one instruction for bytes.
+struct SaturatingSum {
   static constexpr int kParts = 1;
   static constexpr uint32_t kMask = 0xffffffff;
 
@@ -224,10 +222,16 @@ constexpr MicroKernel kKernel = describe<Sum>(std::make_integer_sequence<int, kR
 
 }  // namespace
 
-const MicroKernel* byte_product([[maybe_unused]] bool small) {
+const MicroKernel* saturating_product() {
 #if HWY_TARGET == HWY_AVX2
-  if (small) return &kKernel<SmallSum, 5>;
-#elif HWY_TARGET == HWY_AVX3 && defined(__GNUC__)
+  return &kKernel<SaturatingSum, 5>;
+#else
+  return nullptr;
+#endif
+}
+
+const MicroKernel* byte_product() {
+#if HWY_TARGET == HWY_AVX3 && defined(__GNUC__)
   if (__builtin_cpu_supports("avx512vnni")) return &kKernel<VnniSum, 8>;
 #elif HWY_TARGET == HWY_NEON && defined(__aarch64__)
   if (has_arm_dot_product()) return &kKernel<DotSum, 8>;
@@ -243,8 +247,11 @@ HWY_AFTER_NAMESPACE();
 namespace subito::cpu {
 
 HWY_EXPORT(byte_product);
+HWY_EXPORT(saturating_product);
 
-const MicroKernel& byte_kernel(bool small) { return *HWY_DYNAMIC_DISPATCH(byte_product)(small); }
+const MicroKernel& byte_kernel() { return *HWY_DYNAMIC_DISPATCH(byte_product)(); }
+
+const MicroKernel* saturating_byte_kernel() { return HWY_DYNAMIC_DISPATCH(saturating_product)(); }
 
 }  // namespace subito::cpu
 #endif

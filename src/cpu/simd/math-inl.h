@@ -33,6 +33,7 @@ HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
 
 /// These keep a NaN in `x`, which `Min` and `Max` do only on some processors.
 HWY_INLINE Vector at_most(Vector x, float most) {
+  if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) return hn::Min(splat(most), x);
   return hn::IfThenElse(x > splat(most), splat(most), x);
 }
 HWY_INLINE Vector at_least(Vector x, float least) {
@@ -59,8 +60,20 @@ struct Exponential {
   Vector excess;
 };
 
-/// `factor * exp(x + tail)`, for `x` below 170. Only its last step can underflow.
+/// Below this in magnitude, the power of two in an exponential is itself a float32.
+inline constexpr float kModerateExponent = 86;
+
+/// `factor * exp(x + tail)` for such an `x`.
+HWY_INLINE Vector moderate_exp(Vector factor, Vector x, Vector tail) {
+  const Exponential e(x, tail);
+  return hn::MulAdd(e.excess, factor, factor) * power_of_two(e.exponent);
+}
+
+/// The same for any `x`. Only its last step can underflow.
 HWY_INLINE Vector scaled_exp(Vector factor, Vector x, Vector tail) {
+  if (HWY_LIKELY(hn::AllTrue(Floats(), hn::Abs(x) < splat(kModerateExponent))))
+    return moderate_exp(factor, x, tail);
+  x = at_most(x, 89);
   // These give zero anyway, and to underflow on the way is slow. Masked scores are all like that.
   const auto vanishes = x < splat(-108);
   const Exponential e(hn::IfThenZeroElse(vanishes, x), tail);
@@ -70,7 +83,7 @@ HWY_INLINE Vector scaled_exp(Vector factor, Vector x, Vector tail) {
          hn::IfThenZeroElse(vanishes, power_of_two(e.exponent - half));
 }
 
-HWY_INLINE Vector exp(Vector x) { return scaled_exp(splat(1), at_most(x, 89), splat(0)); }
+HWY_INLINE Vector exp(Vector x) { return scaled_exp(splat(1), x, splat(-0.F)); }
 
 HWY_INLINE Vector expm1(Vector x) {
   const Exponential e(at_least(at_most(x, 89), -20), splat(0));
@@ -105,7 +118,7 @@ HWY_INLINE Vector log1p(Vector x) {
 
 /// `factor / (1 + exp(-x))`.
 HWY_INLINE Vector scaled_sigmoid(Vector factor, Vector x) {
-  const Vector e = scaled_exp(splat(1), hn::Neg(hn::Abs(x)), splat(0));
+  const Vector e = scaled_exp(splat(1), hn::Or(x, hn::SignBit(Floats())), splat(-0.F));
   return hn::IfThenElse(x < splat(0), factor * e, factor) / (splat(1) + e);
 }
 
@@ -116,7 +129,7 @@ HWY_INLINE Vector tanh(Vector x) {
   const Vector s = a * a;
   const Vector curve =
       polynomial(s, -0.00571703678F, 0.0206505787F, -0.0537434965F, 0.133314908F, -0.333332837F);
-  const Vector far = splat(1) - splat(2) / (scaled_exp(splat(1), a + a, splat(0)) + splat(1));
+  const Vector far = splat(1) - splat(2) / (moderate_exp(splat(1), a + a, splat(-0.F)) + splat(1));
   return hn::CopySign(hn::IfThenElse(a < splat(0.625F), hn::MulAdd(curve * s, a, a), far), x);
 }
 

@@ -19,6 +19,9 @@ namespace {
 // Twelve sums, two vectors of B and one of A fit sixteen registers.
 constexpr int kRows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 8 : 6;
 
+/// A lone row streams its panels from memory, and asks for each this many bytes ahead.
+constexpr int64_t kStreamLead = 1024;
+
 /// Which repeat of a strip is being computed, as offsets from the first.
 struct Repeat {
   int64_t a = 0;
@@ -105,7 +108,14 @@ struct Product {
       // Unrolled, this loop measures several percent slower.
 #pragma GCC unroll 1
       for (int64_t k = 0; k < depth; ++k, b += kPanel, ahead += step) {
-        prefetch(ahead);
+        if constexpr (kHeight == 1) {
+#pragma GCC unroll 4
+          for (int v = 0; v < kWidth; v += kPanelVectors)
+            prefetch(reinterpret_cast<const std::byte*>(b + v / kPanelVectors * stride) +
+                     kStreamLead);
+        } else {
+          prefetch(ahead);
+        }
         block.add_outer_product(a, k, b, stride);
       }
     }

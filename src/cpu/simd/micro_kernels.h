@@ -55,10 +55,11 @@ const MicroKernel& gemm_kernel(DType type);
 /// The same, or one for columns too few to fill a vector. `depth` is that of one tap.
 const MicroKernel& gemm_kernel(DType type, int64_t depth, int64_t columns);
 /// For an A of uint8 and a B of int8. With several taps, the depth is a multiple of four. The sums
-/// are int32, and wrap. `small` promises that B is within `kSmallByte` of zero, as weights
-/// quantised to seven bits are.
-const MicroKernel& byte_kernel(bool small);
-inline constexpr int kSmallByte = 64;
+/// are int32, and wrap.
+const MicroKernel& byte_kernel();
+/// A faster one for the same packing, or null. It clamps the sum of each even row's product and the
+/// next row's to 16 bits.
+const MicroKernel* saturating_byte_kernel();
 /// For float32 and a depth of 1: `c[r][n] = sum(a[t][r][n] * b[t][n])`.
 const MicroKernel& depthwise_kernel();
 /// The same for groups of four channels, which is the depth, or null if vectors are too short.

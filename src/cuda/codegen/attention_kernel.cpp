@@ -5,6 +5,7 @@
 
 #include <utility>
 #include "base/checked.h"
+#include "cuda/codegen/attention_masks.h"
 #include "cuda/codegen/planner.h"
 #include "cuda/codegen/region_writer.h"
 #include "cuda/codegen/tensor_maps.h"
@@ -26,6 +27,7 @@ struct Layout {
 
   int queries() const { return 16 * query_warps; }
   int threads() const { return 32 * query_warps * key_warps; }
+  bool operator==(const Layout&) const = default;
 };
 
 /// For many queries, for few, and then those that only tuning tries.
@@ -33,8 +35,8 @@ constexpr std::array kLayouts{Layout{4, 1, 64}, Layout{1, 4, 32}, Layout{2, 2, 6
                               Layout{2, 4, 32}, Layout{8, 1, 64}, Layout{4, 1, 32},
                               Layout{4, 2, 32}, Layout{7, 1, 32}};
 /// For many queries, and then those that only tuning tries.
-constexpr std::array kWgmmaLayouts{Layout{4, 1, 64}, Layout{8, 1, 64}, Layout{4, 1, 128},
-                                   Layout{8, 1, 128}, Layout{12, 1, 128}};
+constexpr std::array kWgmmaLayouts{Layout{4, 1, 64},  Layout{8, 1, 64},   Layout{4, 1, 128},
+                                   Layout{8, 1, 128}, Layout{12, 1, 128}, Layout{4, 1, 32}};
 constexpr int64_t kPanel = 64;
 constexpr int64_t kMostKeySplits = 32;
 
@@ -49,7 +51,8 @@ struct HeadSizes {
       const int64_t keys = int64_t{layout.stages} * layout.keys;
       const int64_t columns = round_up(value, kPanel);
       return kBarrierBytes +
-             std::max(((queries + keys) * round_up(head, kPanel) + keys * columns) * element,
+             std::max(((queries + keys) * round_up(head, kStageBytes / element) + keys * columns) *
+                          element,
                       (columns + kTilePadding) * 4 * queries);
     }
     const int64_t head_pitch = round_up(head, 16) * element + 16;
@@ -73,8 +76,10 @@ struct HeadSizes {
   std::optional<Layout> fitted_for_wgmma(Layout layout, int64_t mask_element,
                                          const GpuInfo& gpu) const {
     constexpr int64_t kOtherRegisters = 32;
-    const int64_t registers = round_up(value, kPanel) / 2 + layout.keys / 2 +
-                              layout.keys * mask_element / 8 + kOtherRegisters;
+    const int64_t registers =
+        round_up(value, kPanel) / 2 + layout.keys / 2 + layout.keys * mask_element / 8 +
+        kOtherRegisters +
+        (element == 4 ? round_up(value, kPanel) * layout.keys / layout.threads() : 0);
     if (registers > 255) return std::nullopt;
     for (layout.resident = static_cast<int>(65536 / (round_up(registers, 8) * layout.threads()));
          layout.resident > 0; --layout.resident) {
@@ -106,6 +111,12 @@ class AttentionKernel : public Kernel {
       mask = planner.copy_with_aligned_rows(mask, 3);
     }
     operands_ = step.operands;
+    if (!step.absorbed.empty()) {
+      formula_ = write_mask_formula(step.absorbed[0], planner.buffers(), operands_[3].shape[3]);
+    } else if (may_skip_keys()) {
+      visible_ = plan_visible_keys(planner, step);
+      step.operands.push_back(*visible_);
+    }
     for (const Layout& layout : kLayouts) {
       layouts_.push_back(
           sizes_.fitted(layout, planner.gpu()).value_or(layouts_.empty() ? layout : layouts_[0]));
@@ -146,7 +157,7 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
         op_.causal_offset && !layout.by_group, op_.zero_if_all_masked, op_.zero_if_nan,
         op_.replaces_up_to.has_value(), op_.has_lengths, layout.by_group, op_.rounding.has_value(),
         std::bit_cast<uint32_t>(op_.replaces_up_to.value_or(0)), sizes_.head, sizes_.value,
-        layout.query_warps, layout.key_warps, layout.keys, engine);
+        layout.query_warps, layout.key_warps, layout.keys, engine + formula_text());
     return anchor_module(hopper ? "attention_hopper" : "attention",
                          hopper ? "MappedAttentionProblem" : "AttentionProblem",
                          config + epilogue_.source, layout.threads(), layout.resident);
@@ -167,9 +178,11 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
   std::vector<Choice> candidates(Symbols symbols) const override {
     // A step of decoding is timed at one length, or at none, and then runs at all.
     if (decodes(symbols)) return {};
-    std::vector<Choice> choices(layouts_.size() - (layouts_.back().by_group ? 1 : 0));
-    for (int variant = 0; variant < std::ssize(choices); ++variant)
-      choices[variant].variant = variant;
+    std::vector<Choice> choices;
+    for (auto it = layouts_.begin(); it != layouts_.end(); ++it) {
+      if (!it->by_group && std::find(layouts_.begin(), it, *it) == it)
+        choices.push_back({static_cast<int>(it - layouts_.begin())});
+    }
     return choices;
   }
 
@@ -197,7 +210,10 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
           bindings(at.strides[0]), bindings(at.strides[1]), bindings(at.strides[2])};
     };
     AttentionProblem problem{operand(0, dtype_), operand(1, dtype_), operand(2, dtype_)};
-    if (has_mask_) problem.mask = operand(3, mask_dtype_);
+    if (has_mask_) {
+      problem.mask = operand(3, mask_dtype_);
+      bind_mask(problem, bindings);
+    }
     if (op_.has_lengths && !bindings.are_placeholders) {
       const ir::Strided& lengths = operands_.back();
       problem.lengths =
@@ -249,6 +265,36 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
   }
   int last_variant() const { return static_cast<int>(layouts_.size()) - 1; }
 
+  /// Where something else limits the keys too, a row's best visible one is not the mask's alone.
+  bool may_skip_keys() const {
+    return has_mask_ && !op_.causal_offset && !op_.has_lengths &&
+           skips_hidden_keys(queries().upper_bound(), operands_[3].shape[3].upper_bound());
+  }
+
+  std::string formula_text() const {
+    if (!formula_) return "static constexpr bool kMaskIsFormula = false;\n";
+    return fmt::format(R"(static constexpr bool kMaskIsFormula = true;
+{}static float mask_at(const i64* words, i64 row, unsigned key) {{
+return reinterpret_cast<const Body*>(words)->at(row, key);
+}}
+)",
+                       formula_->source);
+  }
+
+  void bind_mask(AttentionProblem& problem, const Bindings& bindings) const {
+    const int64_t keys = bindings(operands_[3].shape[3]);
+    if (formula_) {
+      std::ranges::copy(formula_->bind(bindings), problem.mask_words);
+      for (i64* pitch :
+           {&problem.mask.batch_pitch, &problem.mask.head_pitch, &problem.mask.row_pitch})
+        *pitch /= std::max<int64_t>(keys, 1);
+    } else if (visible_ && skips_hidden_keys(bindings(queries()), keys)) {
+      const std::vector<ir::Dim>& strides = visible_->at.strides;
+      problem.visible = {bindings.pointer(visible_->buffer), bindings(strides[0]),
+                         bindings(strides[1]), bindings(strides[2])};
+    }
+  }
+
   /// Whether one query may meet many keys.
   bool may_decode(size_t symbols) const {
     return queries().evaluate(std::vector<int64_t>(symbols, 1)) == 1 &&
@@ -291,16 +337,17 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
         std::min(multiprocessors_ / std::max<int64_t>(launch.blocks, 1), most), 1));
   }
 
-  /// wgmma cannot transpose 32-bit values, and TMA cannot repeat a row.
+  /// TMA cannot repeat a row.
   bool suits_wgmma() const {
-    return sizes_.element == 2 && std::max(sizes_.head, sizes_.value) <= 2 * kPanel &&
+    return std::max(sizes_.head, sizes_.value) <= 2 * kPanel &&
            std::all_of(operands_.begin(), operands_.begin() + 3, [](const ir::Strided& x) {
              return x.at.strides[2] != 0 || x.shape[2] == 1;
            });
   }
 
   void use_wgmma(const GpuInfo& gpu) {
-    const auto mask_element = static_cast<int64_t>(has_mask_ ? element_size(mask_dtype_) : 0);
+    const auto mask_element =
+        static_cast<int64_t>(has_mask_ ? element_size(mask_dtype_) : 0) + (formula_ ? 4 : 0);
     for (const Layout& layout : kWgmmaLayouts) {
       if (const auto fitted = sizes_.fitted_for_wgmma(layout, mask_element, gpu)) {
         layouts_.push_back(*fitted);
@@ -328,6 +375,8 @@ static constexpr int kHead = {}, kValue = {}, kQueryWarps = {}, kKeyWarps = {}, 
   std::vector<ir::Strided> operands_;
   std::vector<Layout> layouts_;
   int partials_ = 0;
+  std::optional<Body> formula_;
+  std::optional<ir::Strided> visible_;
   Body epilogue_;
 };
 

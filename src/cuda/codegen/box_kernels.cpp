@@ -41,6 +41,8 @@ void plan_roi_align(Planner& planner, const ir::Step& step) {
   int width = 4;
   while (!shape[3].is_multiple_of(width) || !step.operands[0].at.offset.is_multiple_of(width))
     width /= 2;
+  // Finding a sample takes longer than reading a vector of it.
+  const int parts = shape[3].is_multiple_of(int64_t{32} * width) ? 4 : 1;
   const ir::Dim elements = ir::product(step.result.value().shape);
   const DenseArray x(planner, step.operands[0]);
   const DenseArray regions(planner, step.operands[1]);
@@ -53,15 +55,16 @@ void plan_roi_align(Planner& planner, const ir::Step& step) {
         static_cast<const i64*>(images(bindings)),
         result(bindings),
         {bindings(shape[0]), bindings(shape[1]), bindings(shape[2]), bindings(shape[3])},
-        bindings(elements) / width};
+        bindings(elements) / width / parts};
     Launch launch{.blocks = ceil_div(problem.threads, kThreads), .width = kThreads};
     launch.set_problem(problem);
     return launch;
   };
-  const std::string call = fmt::format(
-      "roi_align<{}, {}>(p, {{{}, {}, {}, __uint_as_float({}), {}, {}}});",
-      memory_type(planner.dtype(step.operands[0])), width, op.rows, op.columns, op.sampling_ratio,
-      std::bit_cast<uint32_t>(op.scale), op.half_pixel, op.takes_max);
+  const std::string call =
+      fmt::format("roi_align<{}, {}, {}>(p, {{{}, {}, {}, __uint_as_float({}), {}, {}, {}}});",
+                  memory_type(planner.dtype(step.operands[0])), width, parts, op.rows, op.columns,
+                  op.sampling_ratio, std::bit_cast<uint32_t>(op.scale), op.half_pixel, op.takes_max,
+                  op.of_pixels);
   add_dense_kernel(planner, step, {}, {"roi_align", "RoiAlignProblem", call, kThreads, bind});
 }
 

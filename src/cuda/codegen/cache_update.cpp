@@ -10,7 +10,10 @@ namespace {
 constexpr size_t kMostSteps = 8;
 
 bool is_map(const ir::Step& step) {
-  return std::holds_alternative<std::monostate>(step.anchor) && step.region.reduced == 0;
+  return std::holds_alternative<std::monostate>(step.anchor) && step.region.reduced == 0 &&
+         std::ranges::none_of(step.region.stores, [](const ir::Store& it) {
+           return it.combine && it.to.lookups.empty();
+         });
 }
 
 bool scatters(const ir::Step& step) { return !step.region.stores[0].to.lookups.empty(); }
@@ -27,11 +30,13 @@ bool must_follow(const ir::Step& later, const ir::Step& earlier) {
 }
 
 bool writes_cache(const Planner& planner, const ir::Step& step, const ir::Step& attention) {
-  const auto is_cache = [&](int buffer) {
-    return planner.buffers()[buffer].kind == ir::Buffer::Kind::Output &&
-           (buffer == attention.operands[1].buffer || buffer == attention.operands[2].buffer);
+  const std::vector<int> written = ir::buffers_written(step);
+  const auto is_output = [&](int buffer) {
+    return planner.buffers()[buffer].kind == ir::Buffer::Kind::Output;
   };
-  return std::ranges::any_of(ir::buffers_written(step), is_cache);
+  // The attention may read a narrower copy of what the model returns.
+  return std::ranges::any_of(written, is_output) &&
+         meet(written, {attention.operands[1].buffer, attention.operands[2].buffer});
 }
 
 void add_side_by_side(Planner& planner, std::vector<ir::Step> steps) {

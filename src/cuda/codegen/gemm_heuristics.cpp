@@ -24,17 +24,23 @@ constexpr std::array kPersistentTiles{
     Tile{128, 128, 128, 1, true, 2},  Tile{128, 160, 128, 1, false, 2},
     Tile{128, 192, 256, 1, true, 1},  Tile{128, 256, 256, 1, false, 1},
     Tile{256, 128, 256, 1, false, 1}, Tile{192, 192, 384, 1, false, 1}};
+constexpr std::array kPairedTiles{
+    Tile{128, 128, 128, 1, false, 2, true}, Tile{64, 256, 128, 1, false, 2, true},
+    Tile{128, 192, 256, 1, false, 1, true}, Tile{128, 256, 256, 1, false, 1, true},
+    Tile{192, 192, 384, 1, false, 1, true}};
 constexpr std::array kHaloTiles{Tile{256, 8, 128, 1, false, 3},  Tile{256, 16, 128, 1, true, 3},
                                 Tile{64, 128, 128, 1, false, 3}, Tile{128, 32, 128, 1, true, 3},
                                 Tile{256, 32, 128, 1, false, 3}, Tile{128, 64, 128, 1, true, 3},
                                 Tile{256, 64, 128, 1, false, 2}, Tile{128, 96, 128, 1, false, 2},
                                 Tile{128, 128, 128, 1, true, 2}, Tile{128, 32, 256, 1, false, 1},
                                 Tile{128, 64, 256, 1, false, 1}, Tile{128, 128, 256, 1, false, 1}};
-constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true},   Tile{64, 64, 128, 3, true},
-                               Tile{128, 32, 128, 2, false}, Tile{128, 64, 128, 2, true},
-                               Tile{128, 128, 256, 1, true}, Tile{128, 128, 128, 1, false}};
-constexpr std::array kPlainTiles{Tile{64, 16, 256, 2, true}, Tile{64, 64, 256, 1, true},
-                                 Tile{128, 64, 256, 1, false}, Tile{128, 128, 256, 1, false}};
+constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true},    Tile{64, 64, 128, 3, true},
+                               Tile{128, 32, 128, 2, false},  Tile{128, 64, 128, 2, true},
+                               Tile{128, 128, 256, 1, false}, Tile{128, 128, 128, 2, true},
+                               Tile{256, 64, 128, 2, false},  Tile{256, 128, 256, 1, false}};
+constexpr std::array kPlainTiles{Tile{64, 16, 256, 2, true}, Tile{64, 64, 256, 2, true},
+                                 Tile{128, 64, 128, 3, true}, Tile{128, 128, 256, 1, true},
+                                 Tile{128, 128, 256, 2, false}};
 
 /// The largest tile that is split through global memory.
 constexpr int kSplitTileRows = 64;
@@ -50,6 +56,8 @@ GemmHeuristics::GemmHeuristics(const Gemm& gemm, const GpuInfo& gpu)
       has_weights_(gemm.can_persist),
       has_async_copies_(gpu.has_async_copies()),
       sum_bytes_(static_cast<int>(element_size(gemm.sum_dtype()))),
+      element_bytes_(static_cast<int>(element_size(gemm.dtype))),
+      rates_(gpu.rates),
       multiprocessors_(gpu.multiprocessors),
       shared_per_block_(gpu.shared_per_block),
       shared_per_multiprocessor_(gpu.shared_per_multiprocessor) {
@@ -57,10 +65,14 @@ GemmHeuristics::GemmHeuristics(const Gemm& gemm, const GpuInfo& gpu)
   if (unit_ == MathUnit::Mma) all = kMmaTiles;
   if (unit_ == MathUnit::Wgmma) all = kWgmmaTiles;
   std::ranges::copy_if(all, std::back_inserter(tiles_), [&](const Tile& tile) {
-    return shared_bytes(tile, 2) <= shared_per_block_;
+    // A thread's sums must fit its registers beside its operands.
+    const bool spills =
+        unit_ == MathUnit::Plain && tile.rows * tile.columns * sum_bytes_ > 256 * tile.threads;
+    return !spills && shared_bytes(tile, 2) <= shared_per_block_;
   });
   if (!gemm.can_persist) return;
   std::ranges::copy(kPersistentTiles, std::back_inserter(tiles_));
+  if (gemm.axes.empty()) std::ranges::copy(kPairedTiles, std::back_inserter(tiles_));
   for (Tile tile : kHaloTiles) {
     tile.halo = plan_halo(gemm, tile.rows, tile.columns, shared_per_block_);
     if (tile.halo && tile.columns % (4 * lane_columns(gemm.width)) == 0) {
@@ -75,14 +87,16 @@ GemmHeuristics::Stream GemmHeuristics::stream(const Tile& tile, const GemmSize& 
   const int64_t tiles = tile_count(tile, size);
   const int64_t across = ceil_div(size.n, tile.columns);
   const auto blocks = [&](bool b_stays) {
-    return std::min(tiles, b_stays ? multiprocessors_ / across * across : multiprocessors_);
+    const int64_t unit = b_stays ? across : (tile.paired ? 2 : 1);
+    return std::min(tiles, multiprocessors_ / unit * unit);
   };
   if (const auto& halo = tile.halo) {
     return {blocks(halo->b_stays), halo->b_stays, halo->stages, halo->shared_bytes};
   }
   // B can stay if a block always has the same columns, and that leaves A enough stages.
   const int64_t whole_b = size.k_tiles * tile.columns * kStageBytes;
-  if (across <= kMostTilesAcrossB && whole_b + std::max(3 * a_bytes, 64 << 10) <= room) {
+  if (!tile.paired && across <= kMostTilesAcrossB &&
+      whole_b + std::max(3 * a_bytes, 64 << 10) <= room) {
     const auto stages =
         static_cast<int>(std::min<int64_t>((room - whole_b) / a_bytes, kMostStages));
     return {blocks(true), true, stages,
@@ -101,7 +115,8 @@ double GemmHeuristics::persistent_cycles(const Tile& tile, const GemmSize& size)
     products += std::max(static_cast<double>(halo->steps) * step,
                          static_cast<double>(halo->loaded_bytes) / 44);
   } else {
-    const int loads = stream(tile, size).b_stays ? tile.rows * kStageBytes : stage_bytes(tile);
+    const int columns = stream(tile, size).b_stays ? 0 : tile.columns / (tile.paired ? 2 : 1);
+    const int loads = (tile.rows + columns) * kStageBytes;
     products += static_cast<double>(size.k_tiles) * std::max(4 * step, loads / 57.0);
   }
   const double epilogue = 3.5 * tile.rows * tile.columns / std::sqrt(tile.threads);
@@ -113,13 +128,21 @@ double GemmHeuristics::persistent_cycles(const Tile& tile, const GemmSize& size)
 }
 
 int64_t GemmHeuristics::tiles_m(const Tile& tile, const GemmSize& size) {
-  if (!tile.halo || size.m == 0) return ceil_div(size.m, tile.rows);
+  if (!tile.halo || size.m == 0) return round_up(ceil_div(size.m, tile.rows), tile.paired ? 2 : 1);
   return size.m / (size.height * size.width) * ceil_div(size.height, tile.halo->tile_height) *
          ceil_div(size.width, tile.halo->tile_width);
 }
 
 int64_t GemmHeuristics::tile_count(const Tile& tile, const GemmSize& size) const {
   return checked_mul(tiles_m(tile, size) * ceil_div(size.n, tile.columns), size.batch);
+}
+
+// Row by row, the tiles that run together would read all of a wide B, and again for the next rows.
+int64_t GemmHeuristics::band_height(const Tile& tile, const GemmSize& size) const {
+  constexpr int64_t kBand = 16;
+  constexpr int64_t kMostAcross = 24;
+  const bool is_wide = !tile.halo && ceil_div(size.n, tile.columns) > kMostAcross;
+  return std::min(is_wide ? kBand : (tile.paired ? 2 : 1), tiles_m(tile, size));
 }
 
 int GemmHeuristics::fixed_stages(const Tile& tile) const {
@@ -129,8 +152,14 @@ int GemmHeuristics::fixed_stages(const Tile& tile) const {
   return std::min(shared, shared_per_block_ / stage_bytes(tile));
 }
 
-int GemmHeuristics::shared_bytes(const Tile& tile, int stages) const {
+int GemmHeuristics::result_slabs(const Tile& tile) const {
   const int results = tile.rows * (tile.columns + kTilePadding) * sum_bytes_;
+  const bool is_too_large = results > std::max(fixed_stages(tile), 2) * stage_bytes(tile);
+  return unit_ != MathUnit::Wgmma && tile.rows > kSplitTileRows && is_too_large ? 2 : 1;
+}
+
+int GemmHeuristics::shared_bytes(const Tile& tile, int stages) const {
+  const int results = tile.rows / result_slabs(tile) * (tile.columns + kTilePadding) * sum_bytes_;
   return std::max(stages * stage_bytes(tile), results) +
          (unit_ == MathUnit::Wgmma ? kBarrierBytes : 0);
 }
@@ -162,9 +191,22 @@ void GemmHeuristics::for_each_split(int variant, const GemmSize& size, Visit vis
   }
 }
 
+double GemmHeuristics::math_cycles(const Tile& tile) const {
+  const double area = tile.rows * tile.columns;
+  if (unit_ == MathUnit::Wgmma) return area / 33;
+  // Shared memory moves one row of a stage in a cycle. Each is written, and read by several warps.
+  const int warps = tile.threads / 32;
+  const int across = unit_ == MathUnit::Plain ? 1 : (tile.columns >= 64 ? 2 : 1);
+  const int rows_moved = tile.rows * (1 + across) + tile.columns * (1 + warps / across);
+  // Tensor cores take as long for a byte of any type.
+  if (unit_ == MathUnit::Mma)
+    return std::max<double>(area * kStageBytes / 2 / rates_.mma, rows_moved) + 0.15 * rows_moved;
+  return area * kStageBytes / element_bytes_ / rates_.fma + 2.0 * rows_moved;
+}
+
 // The numbers for wgmma, here and in `persistent_cycles`, are a least-squares fit to timings on an
-// H100 of the layers in bench/, as SUBITO_DUMP=tuning prints them. The other units differ in
-// their rate of arithmetic and in the cost of a split.
+// H100 of the layers in bench/, as SUBITO_DUMP=tuning prints them. The other units' rates are
+// those of the card's description.
 double GemmHeuristics::estimated_cycles(const Choice& choice, const GemmSize& size) const {
   const Tile& tile = tiles_[choice.variant];
   const bool hopper = unit_ == MathUnit::Wgmma;
@@ -181,13 +223,11 @@ double GemmHeuristics::estimated_cycles(const Choice& choice, const GemmSize& si
                  1, tile.resident);
   const auto waves = static_cast<double>(ceil_div(in_turn, resident));
 
-  double results_per_cycle = unit_ == MathUnit::Mma ? 18 : 4;
-  if (hopper) results_per_cycle = 33;
   // Loads are slower the more multiprocessors draw on the L2 cache.
   const double crowd =
       static_cast<double>(blocks) / static_cast<double>(in_turn) / multiprocessors_;
-  const double bytes_per_cycle = hopper ? 57 / std::max(crowd, 0.75) : 67;
-  const double stage = std::max(area / results_per_cycle, stage_bytes(tile) / bytes_per_cycle);
+  const double bytes_per_cycle = rates_.l2_bytes / std::max(crowd, 0.75);
+  const double stage = std::max(math_cycles(tile), stage_bytes(tile) / bytes_per_cycle);
   double epilogue = area / choice.split_k / 3;
   double wait = hopper ? 3300 : 2700;
   if (choice.split_k > 1) {
@@ -289,7 +329,7 @@ std::vector<Choice> GemmHeuristics::promising(const GemmSize& size) const {
   }
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
   constexpr size_t kMostCandidates = 28;
-  constexpr int kMostPersistent = 5;
+  constexpr int kMostPersistent = 8;
   constexpr double kModelError = 1.3;
   std::vector<Choice> choices;
   int streams = 0;

@@ -18,6 +18,7 @@ struct Tile {
   /// If not 0, blocks stream through many tiles, with this many consumers of `threads` taking
   /// turns.
   int consumers = 0;
+  bool paired = false;             ///< Whether two such blocks multicast their B to each other.
   std::optional<HaloTile> halo{};  ///< If those consumers load their input once for all taps.
 };
 
@@ -46,9 +47,13 @@ class GemmHeuristics {
 
   static int64_t tiles_m(const Tile& tile, const GemmSize& size);
   int64_t tile_count(const Tile& tile, const GemmSize& size) const;
+  /// How many rows of tiles go through the columns together.
+  int64_t band_height(const Tile& tile, const GemmSize& size) const;
   /// For the units whose depth is fixed when they are compiled.
   int fixed_stages(const Tile& tile) const;
   int shared_bytes(const Tile& tile, int stages) const;
+  /// In how many slabs of rows a tile's results go through shared memory.
+  int result_slabs(const Tile& tile) const;
   /// How a persistent tile is launched.
   struct Stream {
     int64_t blocks;
@@ -68,12 +73,16 @@ class GemmHeuristics {
   std::pair<double, Choice> best_of(int variant, const GemmSize& size) const;
   double crowding_cycles(const GemmSize& size) const;
   double persistent_cycles(const Tile& tile, const GemmSize& size) const;
+  /// What a stage takes of a multiprocessor, apart from its loads.
+  double math_cycles(const Tile& tile) const;
   double estimated_cycles(const Choice& choice, const GemmSize& size) const;
 
   MathUnit unit_;
   bool has_weights_;
   bool has_async_copies_;
   int sum_bytes_;
+  int element_bytes_;
+  GpuRates rates_;
   int multiprocessors_;
   int shared_per_block_;
   int shared_per_multiprocessor_;

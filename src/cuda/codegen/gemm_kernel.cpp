@@ -37,13 +37,15 @@ class GemmKernel : public Kernel {
     const bool hopper = gemm_.unit == MathUnit::Wgmma;
     const std::string unit =
         hopper ? fmt::format(
-                     "static constexpr int kChunkBytes = {}, kConsumers = {}, kBStays = {};\n{}",
+                     "static constexpr int kChunkBytes = {}, kConsumers = {};\nstatic constexpr "
+                     "bool kBStays = {}, kPaired = {};\n{}",
                      gemm_.chunk_bytes, tile.consumers, tile.halo && tile.halo->b_stays,
-                     wgmma_function(gemm_.dtype, tile.columns))
+                     tile.paired, wgmma_function(gemm_.dtype, tile.columns))
                : fmt::format(
-                     "static constexpr int kStages = {};\nusing Math = {}<Element, kRows, "
+                     "static constexpr int kStages = {}, kSlabs = {};\nusing Math = {}<Element, "
+                     "kRows, "
                      "kColumns, kThreads>;",
-                     heuristics_.fixed_stages(tile),
+                     heuristics_.fixed_stages(tile), heuristics_.result_slabs(tile),
                      gemm_.unit == MathUnit::Mma ? "TensorCoreMath" : "PlainMath");
     const std::string config = fmt::format(R"(struct Config {{
 using Element = {};
@@ -82,10 +84,13 @@ static constexpr bool kTransposed = {};
     const Tile& tile = heuristics_.tiles()[choice.variant];
     if (tile.consumers > 0) {
       return fmt::format("{}x{} consumers {}{}", tile.rows, tile.columns, tile.consumers,
-                         tile.halo ? " halo" : "");
+                         tile.halo ? " halo" : (tile.paired ? " multicast" : ""));
     }
-    return fmt::format("{}x{} split {} stages {}", tile.rows, tile.columns, choice.split_k,
-                       choice.stages);
+    return fmt::format("{}x{} split {} stages {}{}", tile.rows, tile.columns, choice.split_k,
+                       choice.stages,
+                       gemm_.unit == MathUnit::Wgmma
+                           ? ""
+                           : fmt::format(" warps {} blocks {}", tile.threads / 32, tile.resident));
   }
 
   Launch bind(const Choice& choice, const Bindings& bindings) const override {
@@ -95,8 +100,7 @@ static constexpr bool kTransposed = {};
     GemmProblem problem = describe_operands(bindings);
     problem.m = at.m;
     problem.n = at.n;
-    problem.tiles_m = small_divisor(GemmHeuristics::tiles_m(tile, at));
-    problem.tiles_n = small_divisor(ceil_div(at.n, tile.columns));
+    order_tiles(problem, tile, at);
     problem.k_tiles = checked_int(at.k_tiles * 8) / 8;
     problem.k_tiles_per_split = static_cast<int>(ceil_div(at.k_tiles, choice.split_k));
     problem.stages = choice.stages;
@@ -110,12 +114,14 @@ static constexpr bool kTransposed = {};
     } else if (gemm_.unit == MathUnit::Wgmma && at.k_tiles > 0) {
       problem.a_map = map_a(gemm_, bindings, tile.rows);
       problem.b_map = tile.consumers > 0
-                          ? map_interleaved_b(gemm_, bindings, tile.columns, kStageBytes)
+                          ? map_interleaved_b(gemm_, bindings, tile.columns / (tile.paired ? 2 : 1),
+                                              kStageBytes)
                           : map_b(gemm_, bindings, tile.columns);
     }
     Launch launch{.blocks = heuristics_.tile_count(tile, at),
                   .split_k = choice.split_k,
                   .clustered = gemm_.unit == MathUnit::Wgmma && choice.split_k > 1,
+                  .paired = tile.paired,
                   .width = threads(tile),
                   .shared_bytes = heuristics_.shared_bytes(tile, choice.stages),
                   .body = epilogue_.bind(bindings)};
@@ -134,6 +140,17 @@ static constexpr bool kTransposed = {};
   int threads(const Tile& tile) const {
     if (tile.consumers > 0) return tile.consumers * tile.threads + 128;
     return tile.threads + (gemm_.unit == MathUnit::Wgmma ? 32 : 0);
+  }
+
+  void order_tiles(GemmProblem& problem, const Tile& tile, const GemmSize& at) const {
+    const int64_t down = GemmHeuristics::tiles_m(tile, at);
+    const int64_t across = ceil_div(at.n, tile.columns);
+    const int64_t band = heuristics_.band_height(tile, at);
+    problem.tiles_per_matrix = small_divisor(checked_mul(down, across));
+    problem.tiles_per_band = small_divisor(band * across);
+    problem.band_height = small_divisor(band);
+    problem.last_band = checked_int((down - 1) / band);
+    problem.last_band_height = small_divisor(down - problem.last_band * band);
   }
 
   GemmSize size(Symbols symbols) const {

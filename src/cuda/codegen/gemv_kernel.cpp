@@ -289,9 +289,11 @@ class DequantizeKernel : public Kernel {
       : operands_(step.operands), result_(step.result.value().buffer), format_(format) {}
 
   std::string source(int /*variant*/) const override {
-    const std::string config =
-        fmt::format("struct Config {{\n{}}};\nstruct Body {{ Config::Element* result; }};",
-                    format_text(format_));
+    const std::string config = fmt::format(R"(struct Config {{
+{}}};
+struct Body {{ Config::Element* result; }};
+using Argument = Body;)",
+                                           format_text(format_));
     return anchor_module("dequantize", "DequantizeProblem", config, kDequantizeThreads, 1);
   }
 

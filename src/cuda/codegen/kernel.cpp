@@ -98,8 +98,10 @@ std::string anchor_module(std::string_view function, std::string_view problem,
 using namespace subito::cuda;
 {}
 extern "C" __global__ void __launch_bounds__({}, {})
-run(const __grid_constant__ {} problem, const __grid_constant__ Body body) {{
+run(const __grid_constant__ {} problem, const __grid_constant__ Argument argument) {{
+  const Body& body = argument;
   {}<Config>(problem, body);
+  publish_extremes(body);
 }}
 )",
                      function, definitions, threads, resident_blocks, problem, function);

@@ -45,6 +45,7 @@ struct Launch {
   int64_t blocks = 0;        ///< With none, there is nothing to do.
   int split_k = 1;           ///< The grid's depth.
   bool clustered = false;    ///< Whether a block's splits are a cluster.
+  bool paired = false;       ///< Whether each two blocks are one.
   bool cooperative = false;  ///< Whether all blocks must run at once.
   int width = 0;
   int height = 1;
@@ -94,7 +95,7 @@ std::string function_name(ir::Fn fn);
 std::string cell_text(const ir::Cell& cell);
 
 /// A module whose entry point passes a `problem` and an epilogue to `function<Config>` of
-/// kernels/`function`.cuh. `definitions` has the structs `Config` and `Body`.
+/// kernels/`function`.cuh. `definitions` has `Config`, `Body` and `Argument`.
 std::string anchor_module(std::string_view function, std::string_view problem,
                           std::string_view definitions, int threads, int resident_blocks);
 

@@ -5,7 +5,9 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "cuda/codegen/attention_masks.h"
 #include "cuda/codegen/dense_kernel.h"
+#include "cuda/codegen/extremes.h"
 
 namespace subito::cuda {
 namespace {
@@ -173,6 +175,10 @@ void absorb_origins(ir::Step& step, const ir::Step& absorbed) {
 }
 
 KernelPlan plan_kernels(ir::Schedule schedule, const PlanOptions& options) {
+  if (!options.for_library) {
+    find_extremes_in_producers(schedule);
+    absorb_mask_formulas(schedule);
+  }
   std::vector<ir::Step> steps = std::exchange(schedule.steps, {});
   KernelPlan plan{std::move(schedule)};
   plan.has_exact_sizes = options.for_library;

@@ -92,6 +92,9 @@ class Planner {
   /// How many of the steps that the schedule came with read the buffer.
   int readers(int buffer) const { return readers_[buffer]; }
 
+  /// Masks, and what `plan_visible_keys` has made of them.
+  std::vector<std::pair<ir::Strided, ir::Strided>> visible_keys;
+
  private:
   KernelPlan& plan_;
   const PlanOptions& options_;

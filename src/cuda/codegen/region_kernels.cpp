@@ -22,13 +22,17 @@ int power_of_two_above(int64_t value, int limit) {
 
 class RegionKernel : public Kernel {
  public:
-  std::string source(int /*variant*/) const override {
+  std::string source(int variant) const override {
     return fmt::format(R"(#include "cuda/kernels/region.cuh"
 using namespace subito::cuda;
 {}
-extern "C" __global__ void __launch_bounds__({}) run(const __grid_constant__ Body body) {{ body.run(); }}
+extern "C" __global__ void __launch_bounds__({}) run(const __grid_constant__ Argument argument) {{
+const Body& body = argument;
+body.run();
+publish_extremes(body);
+}}
 )",
-                       body_.source, most_threads_);
+                       bodies_[variant].source, variant == 0 ? most_threads_ : kMapThreads);
   }
 
   std::string describe(Symbols symbols) const override {
@@ -39,14 +43,15 @@ extern "C" __global__ void __launch_bounds__({}) run(const __grid_constant__ Bod
   RegionKernel(const char* name, ir::Shape shape, int most_threads)
       : name_(name), shape_(std::move(shape)), most_threads_(most_threads) {}
 
-  void set_body(Body body) { body_ = std::move(body); }
-  const Body& body() const { return body_; }
+  void add_variant(Body body) { bodies_.push_back(std::move(body)); }
+  const Body& body(int variant = 0) const { return bodies_[variant]; }
+  int variants() const { return static_cast<int>(bodies_.size()); }
 
  private:
   const char* name_;
   ir::Shape shape_;
   int most_threads_;
-  Body body_;
+  std::vector<Body> bodies_;
 };
 
 /// In a transposing copy, neighbouring threads go along the axis that is contiguous in the
@@ -111,7 +116,7 @@ class MapKernel : public RegionKernel {
  public:
   MapKernel(const ir::Shape& shape, Map map)
       : RegionKernel("map", shape, kMapThreads), threads_(std::move(map.threads)) {
-    set_body(std::move(map.body));
+    add_variant(std::move(map.body));
   }
 
   Launch bind(const Choice& /*choice*/, const Bindings& bindings) const override {
@@ -154,6 +159,7 @@ using namespace subito::cuda;
 {}}};
 extern "C" __global__ void __launch_bounds__({}) run(const __grid_constant__ Parts parts) {{
 i64 block = blockIdx.x;
+let_next_start();
 {}}}
 )",
                        bodies, members, kThreads, calls);
@@ -190,7 +196,8 @@ i64 block = blockIdx.x;
 
 /// Each item, a point of the kept axes, has lanes that share out the reduced axes. They lie along x
 /// if the last axis is reduced, and else along y. Folds that depend on each other take a loop each,
-/// unless every lane has just one vector, which then stays in registers.
+/// unless every lane has just one vector, which then stays in registers. For tuning, a row of a few
+/// vectors for each of a warp's lanes has a second variant, which needs no barrier.
 class ReductionKernel : public RegionKernel {
  public:
   ReductionKernel(const RegionSpec& spec, const GpuInfo& gpu)
@@ -203,42 +210,40 @@ class ReductionKernel : public RegionKernel {
       ((region.reduced >> axis & 1) != 0 ? reduced_ : kept).push_back(axis);
     }
     along_rows_ = reduced_.back() + 1 == std::ssize(region.shape);
-    RegionWriter writer(spec, width_);
-    items_ = writer.extent(kept);
-    length_ = writer.extent(reduced_);
+    const RegionWriter sizes(spec, width_);
+    items_ = sizes.extent(kept);
+    length_ = sizes.extent(reduced_);
     in_registers_ =
         along_rows_ && length_.lower_bound() > 0 && length_.upper_bound() <= kMostThreads;
-
-    writer.block("void run() const", [&] {
-      const char lane = along_rows_ ? 'x' : 'y';
-      const char item = along_rows_ ? 'y' : 'x';
-      writer.line("const int lane = threadIdx.{0}, lanes = blockDim.{0};", lane);
-      writer.line("const i64 item = i64(blockIdx.x) * blockDim.{0} + threadIdx.{0};", item);
-      // Spare threads repeat the last one's loads, since all must reach the folds.
-      writer.line("const i64 items = {}, length = {};", writer.size(items_), writer.size(length_));
-      writer.coordinates("least(item, items - 1)", kept);
-      if (in_registers_) writer.coordinates("least<i64>(lane, length - 1)", reduced_);
-      writer.define_constants(in_registers_ ? 0 : region.reduced);
-      writer.line("await_inputs();");
-      for (const std::vector<int>& folds : fold_rounds(region)) write_folds(writer, region, folds);
-      write_stores(writer, region);
-    });
-    set_body(std::move(writer).finish());
+    add_variant(write(spec, kept, in_registers_ ? Sweep::None : Sweep::Loop));
+    if (in_registers_ && length_.is_constant() && length_.constant() > 32 &&
+        length_.constant() <= 8 * 32) {
+      add_variant(write(spec, kept, Sweep::Warp));
+    }
   }
 
-  Launch bind(const Choice& /*choice*/, const Bindings& bindings) const override {
+  std::vector<Choice> candidates(Symbols /*symbols*/) const override {
+    return variants() > 1 ? std::vector<Choice>{{1}} : std::vector<Choice>();
+  }
+  using RegionKernel::describe;
+  std::string describe(const Choice& choice) const override {
+    return choice.variant == 1 ? "a warp for each row" : "";
+  }
+
+  Launch bind(const Choice& choice, const Bindings& bindings) const override {
     const int64_t items = bindings(items_);
     const int64_t length = bindings(length_);
     if (items <= 0) return {};
     // Lanes enough to fill the GPU, as far as there is work for them.
     const int wanted =
         power_of_two_above(ceil_div(int64_t{multiprocessors_} * 1024, items), kMostThreads);
-    Launch launch{.body = body().bind(bindings)};
+    Launch launch{.body = body(choice.variant).bind(bindings)};
     if (along_rows_) {
       launch.width =
           std::min(power_of_two_above(ceil_div(length, in_registers_ ? 1 : 4), kMostThreads),
                    std::max(wanted, 128));
       if (in_registers_ && length > 32) launch.width = static_cast<int>(round_up(length, 32));
+      if (choice.variant == 1) launch.width = 32;
       launch.height = std::max(1, 128 / launch.width);
       launch.blocks = ceil_div(items, launch.height);
       return launch;
@@ -254,17 +259,46 @@ class ReductionKernel : public RegionKernel {
   }
 
  private:
+  /// How a lane goes through its points. A warp's loop is unrolled, so its loads are shared.
+  enum class Sweep { None, Loop, Warp };
+
+  Body write(const RegionSpec& spec, const std::vector<int>& kept, Sweep sweep) const {
+    const ir::Region& region = spec.region;
+    RegionWriter writer(spec, width_);
+    writer.block("void run() const", [&] {
+      const char lane = along_rows_ ? 'x' : 'y';
+      const char item = along_rows_ ? 'y' : 'x';
+      writer.line("const int lane = threadIdx.{}, lanes = {};", lane,
+                  sweep == Sweep::Warp ? "32" : fmt::format("blockDim.{}", lane));
+      if (sweep == Sweep::Warp) writer.line("__builtin_assume(lane >= 0 && lane < 32);");
+      writer.line("const i64 item = i64(blockIdx.x) * blockDim.{0} + threadIdx.{0};", item);
+      // Spare threads repeat the last one's loads, since all must reach the folds.
+      writer.line("const i64 items = {}, length = {};", writer.size(items_), writer.size(length_));
+      writer.coordinates("least(item, items - 1)", kept);
+      if (sweep == Sweep::None) writer.coordinates("least<i64>(lane, length - 1)", reduced_);
+      writer.define_constants(sweep == Sweep::None ? 0 : region.reduced);
+      writer.line("await_inputs();");
+      for (const std::vector<int>& folds : fold_rounds(region))
+        write_folds(writer, region, sweep, folds);
+      write_stores(writer, region, sweep);
+    });
+    return std::move(writer).finish();
+  }
+
   /// Runs `body` at each of this lane's points, with `wanted` defined.
-  void for_each_point(RegionWriter& writer, const ir::Region& region,
+  void for_each_point(RegionWriter& writer, const ir::Region& region, Sweep sweep,
                       const std::vector<int>& wanted, const std::function<void()>& body) const {
     writer.define(wanted, [&](int index) {
-      return in_registers_ || (writer.varying(index) & region.reduced) == 0;
+      return sweep == Sweep::None || (writer.varying(index) & region.reduced) == 0;
     });
-    if (in_registers_) return writer.block("if (lane < length)", body);
+    if (sweep == Sweep::None) return writer.block("if (lane < length)", body);
     // Loads past the end repeat the last, so that four can be in flight with no branch between.
-    const char* loops =
-        "#pragma unroll 1\nfor (i64 first = lane; first < length; first += 4 * lanes)\n"
-        "#pragma unroll\nfor (int turn = 0; turn < 4; ++turn)";
+    const std::string loops =
+        sweep == Sweep::Warp
+            ? fmt::format("#pragma unroll\nfor (int turn = 0, first = lane; turn < {}; ++turn)",
+                          ceil_div(length_.constant(), 32))
+            : "#pragma unroll 1\nfor (i64 first = lane; first < length; first += 4 * lanes)\n"
+              "#pragma unroll\nfor (int turn = 0; turn < 4; ++turn)";
     writer.block(loops, [&] {
       writer.line("const i64 at = first + turn * lanes;");
       writer.coordinates("least(at, length - 1)", reduced_);
@@ -273,7 +307,7 @@ class ReductionKernel : public RegionKernel {
     });
   }
 
-  void write_folds(RegionWriter& writer, const ir::Region& region,
+  void write_folds(RegionWriter& writer, const ir::Region& region, Sweep sweep,
                    const std::vector<int>& folds) const {
     const auto function = [&](int fold) {
       return function_name(std::get<ir::Instruction::Reduce>(region.code[fold].what).fn);
@@ -288,7 +322,7 @@ class ReductionKernel : public RegionKernel {
       writer.for_lanes(fmt::format("f{}[v] = identity<{}, {}>();", fold, function(fold), type));
       operands.push_back(region.code[fold].operands[0]);
     }
-    for_each_point(writer, region, operands, [&] {
+    for_each_point(writer, region, sweep, operands, [&] {
       for (const int fold : folds) {
         writer.for_lanes(fmt::format("if (v < count) {0} = exact<{1}>({0}, {2});", partial(fold),
                                      function(fold), writer.value(region.code[fold].operands[0])));
@@ -305,7 +339,7 @@ class ReductionKernel : public RegionKernel {
     }
   }
 
-  void write_stores(RegionWriter& writer, const ir::Region& region) const {
+  void write_stores(RegionWriter& writer, const ir::Region& region, Sweep sweep) const {
     std::vector<ir::Store> once;
     std::vector<ir::Store> everywhere;
     for (const ir::Store& store : region.stores) {
@@ -320,7 +354,7 @@ class ReductionKernel : public RegionKernel {
       for (const ir::Store& store : once) writer.store(store);
     });
     if (everywhere.empty()) return;
-    for_each_point(writer, region, stored_values(everywhere), [&] {
+    for_each_point(writer, region, sweep, stored_values(everywhere), [&] {
       for (const ir::Store& store : everywhere) writer.store(store);
     });
   }

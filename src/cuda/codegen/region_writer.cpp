@@ -264,7 +264,12 @@ void RegionWriter::store(const ir::Store& store) {
   const bool moves_whole =
       to.at.strides.back() == 1 && !store.combine &&
       std::ranges::none_of(to.lookups, [&](auto& l) { return is_vector(l.index); });
-  if (!to.lookups.empty() && moves_whole) {
+  if (store.combine && to.lookups.empty()) {
+    const std::string fn = function_name(*store.combine);
+    for_lanes(fmt::format("if (v < count) e{0} = exact<{1}>(e{0}, {2});", extremes_.size(), fn,
+                          value(store.value)));
+    extremes_.push_back({fn, base + " + " + offset(to.at)});
+  } else if (!to.lookups.empty() && moves_whole) {
     block("", [&] {
       line("{} stored[kWidth];", register_name(dtype));
       for_lanes(fmt::format("stored[v] = {};", value(store.value)));
@@ -280,17 +285,18 @@ void RegionWriter::store(const ir::Store& store) {
          memory_type(dtype), value(store.value));
   } else {
     block("", [&] {
-      line("{} stored[kWidth];", register_name(dtype));
-      // A cast to fp8 and back, and then again for the store, would take longer than a product.
+      // Some instructions convert and pack at once, so the store does these casts itself.
       const Instruction& last = region_.code[store.value];
-      const ir::Cast saturating{DType::Float8E4M3FN, ir::Cast::Mode::Saturate};
       const auto* cast = std::get_if<ir::Cast>(&last.what);
-      const bool saturates = cast != nullptr && *cast == saturating && dtype == cast->dtype &&
-                             to.at.strides.back() == 1;
+      const bool saturates = cast != nullptr && dtype == cast->dtype && to.at.strides.back() == 1 &&
+                             (cast->mode == ir::Cast::Mode::Round ||
+                              *cast == ir::Cast{DType::Float8E4M3FN, ir::Cast::Mode::Saturate});
+      line("{} stored[kWidth];", saturates ? "float" : register_name(dtype));
       for_lanes(fmt::format("stored[v] = {};", value(saturates ? last.operands[0] : store.value)));
       const std::string at = base + " + " + offset(to.at);
       if (to.at.strides.back() == 1)
-        return line("store{}({}, count, stored);", saturates ? "<true>" : "", at);
+        return line("store{}({}, count, stored);",
+                    !saturates ? "" : (ir::is_byte_integer(dtype) ? "_rounded" : "<true>"), at);
       line("store_strided({}, {}, count, stored);", at, size(to.at.strides.back()));
     });
   }
@@ -298,8 +304,23 @@ void RegionWriter::store(const ir::Store& store) {
 
 Body RegionWriter::finish() && {
   if (words_.empty()) words_.emplace_back(ir::Dim());
-  return {fmt::format("struct Body {{\nstatic constexpr int kWidth = {};\ni64 w[{}];\n{}}};\n",
-                      width_, words_.size(), text_),
+  if (extremes_.empty()) {
+    return {fmt::format("struct Body {{\nstatic constexpr int kWidth = {};\ni64 "
+                        "w[{}];\n{}}};\nusing Argument = Body;\n",
+                        width_, words_.size(), text_),
+            std::move(words_)};
+  }
+  // Each thread then has a copy, to keep what it has seen.
+  std::string published;
+  for (size_t i = 0; i < extremes_.size(); ++i) {
+    line("mutable float e{} = identity<{}, float>();", i, extremes_[i].fn);
+    published +=
+        fmt::format("publish_extreme<{}>({}, e{});\n", extremes_[i].fn, extremes_[i].address, i);
+  }
+  return {fmt::format("struct Argument {{ i64 w[{}]; }};\nstruct Body : Argument {{\nBody(const "
+                      "Argument& given) : Argument(given) {{}}\n"
+                      "static constexpr int kWidth = {};\n{}void publish() const {{\n{}}}\n}};\n",
+                      words_.size(), width_, text_, published),
           std::move(words_)};
 }
 

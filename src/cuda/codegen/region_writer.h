@@ -11,7 +11,8 @@
 
 namespace subito::cuda {
 
-/// Generated code, as a struct `Body`, and how to fill in its one member: an array of words.
+/// Generated code, as a struct `Body`, and how to fill in the `Argument` that it is made from: an
+/// array of words.
 struct Body {
   struct Address {
     int buffer;
@@ -119,6 +120,11 @@ class RegionWriter {
   std::vector<bool> follows_anchor_;
   std::string text_;
   std::vector<Body::Word> words_;
+  struct Extreme {
+    std::string fn;
+    std::string address;
+  };
+  std::vector<Extreme> extremes_;
 };
 
 /// The instructions that one needs: its operands and its indices.

@@ -29,6 +29,26 @@ int fft_launches(int64_t length) {
          (std::has_single_bit(static_cast<uint64_t>(length)) ? 1 : 2);
 }
 
+void plan_column_scan(Planner& planner, const ir::Step& step) {
+  const ir::Shape shape = step.operands[0].shape;
+  const Dim matrices = ir::product(std::span(shape).first(shape.size() - 2));
+  const DenseArray x(planner, step.operands[0]);
+  const DenseArray result(planner, step.result.value());
+  const auto bind = [=](const Bindings& bindings) {
+    const int64_t rows = bindings(shape.end()[-2]);
+    const int64_t columns = bindings(shape.back());
+    Launch launch{.blocks = bindings(matrices) * ceil_div(columns, 32),
+                  .width = block_width(4 * rows, kMostThreads)};
+    launch.set_problem(ScanProblem{x(bindings), result(bindings), nullptr, rows,
+                                   ceil_div(rows, launch.width / 32), columns});
+    return launch;
+  };
+  const std::string call =
+      fmt::format("scan_columns<{}, {}>(p);", memory_type(planner.dtype(step.operands[0])),
+                  function_name(std::get<ir::Scan>(step.anchor).fn));
+  add_dense_kernel(planner, step, {}, {"scan", "ScanProblem", call, kMostThreads, bind});
+}
+
 }  // namespace
 
 void plan_sort(Planner& planner, const ir::Step& step) {
@@ -83,6 +103,7 @@ void plan_sort(Planner& planner, const ir::Step& step) {
 }
 
 void plan_scan(Planner& planner, const ir::Step& step) {
+  if (std::get<ir::Scan>(step.anchor).down_columns) return plan_column_scan(planner, step);
   constexpr int64_t kShortestPart = 4096;
   const DType dtype = planner.dtype(step.operands[0]);
   const Dim rows = count_rows(step.operands[0].shape);

@@ -58,11 +58,12 @@ std::string wgmma_from_registers(DType dtype, int columns) {
   const int sums = columns / 2;
   return fmt::format(
       R"(static void wgmma(float (&sums)[{}], const unsigned (&a)[4], u64 b) {{
-  asm volatile("{}, {{{}}}, %{}, 1, 1, 1, 1;"
+  asm volatile("{}, {{{}}}, %{}, 1, 1, 1{};"
                : {} : {}, "l"(b));
 }})",
       sums, instruction(dtype, columns), each(sums, 4, "%{}"), sums + 4,
-      each(0, sums, "\"+f\"(sums[{}])"), each(0, 4, "\"r\"(a[{}])"));
+      dtype == DType::Float32 ? "" : ", 1", each(0, sums, "\"+f\"(sums[{}])"),
+      each(0, 4, "\"r\"(a[{}])"));
 }
 
 }  // namespace subito::cuda

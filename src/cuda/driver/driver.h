@@ -27,7 +27,7 @@ namespace subito::cuda {
   X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuGraphCreate) X(cuGraphDestroy)                     \
   X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute) X(cuGraphInstantiateWithFlags)          \
   X(cuGraphExecDestroy) X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch) X(cuGraphUpload)        \
-  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
+  X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) X(cuPointerGetAttributes)
 // clang-format on
 
 /// The driver's entry points, from libcuda.so.1 or nvcuda.dll.

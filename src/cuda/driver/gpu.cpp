@@ -38,6 +38,9 @@ GpuInfo emulated_info(std::string_view wanted, const GpuInfo& real) {
     fail(ErrorCode::DeviceUnavailable, "SUBITO_CUDA_EMULATE asks for {}, which the {} cannot play",
          wanted, real.name);
   }
+  // These decide what is fast, and not what can run.
+  info.multiprocessors = real.multiprocessors;
+  info.rates = real.rates;
   return info;
 }
 

@@ -4,6 +4,14 @@
 
 namespace subito::cuda {
 
+GpuRates GpuRates::of(int arch) {
+  if (arch < 80) return {256, 64, 24};
+  if (arch == 80) return {1024, 64, 40};
+  if (arch == 87) return {1024, 128, 32};
+  if (arch >= 90 && arch < 120) return {1280, 128, 57};
+  return {256, 128, 24};
+}
+
 bool GpuInfo::has_tensor_cores(DType dtype) const {
   using enum DType;
   if (dtype == Float16 || dtype == Int8 || dtype == UInt8) return arch >= 75;

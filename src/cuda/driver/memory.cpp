@@ -1,7 +1,9 @@
 #include "cuda/driver/memory.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <optional>
 #include <utility>
 
 #include "base/checked.h"
@@ -140,8 +142,22 @@ void TensorPool::trim() {
 
 PinnedMemory allocate_pinned(size_t bytes) {
   void* memory = nullptr;
-  SUBITO_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+  SUBITO_CUDA(cuMemHostAlloc, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE);
   return PinnedMemory(memory);
+}
+
+bool is_pinned(const std::byte* memory, size_t bytes) {
+  const auto allocation_of = [](const std::byte* byte) {
+    std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID};
+    unsigned type = 0;
+    uint64_t id = 0;
+    std::array<void*, 2> answers{&type, &id};
+    SUBITO_CUDA(cuPointerGetAttributes, asked.size(), asked.data(), answers.data(),
+                address_of(byte));
+    return type == CU_MEMORYTYPE_HOST ? std::optional(id) : std::nullopt;
+  };
+  const std::optional<uint64_t> first = allocation_of(memory);
+  return first && first == allocation_of(memory + bytes - 1);
 }
 
 size_t byte_size(DType dtype, const std::vector<int64_t>& shape) {

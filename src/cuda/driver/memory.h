@@ -97,6 +97,8 @@ class TensorPool : public std::enable_shared_from_this<TensorPool> {
 /// Page-locked host memory, which kernels can also address.
 using PinnedMemory = Owned<void*, &Driver::cuMemFreeHost>;
 PinnedMemory allocate_pinned(size_t bytes);
+/// Whether host memory lies in one page-locked allocation, of anyone's.
+bool is_pinned(const std::byte* memory, size_t bytes);
 
 inline CUdeviceptr address_of(const void* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);

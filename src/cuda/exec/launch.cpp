@@ -16,7 +16,7 @@ std::array<void*, 2> arguments(const Launch& launch) {
 
 CUlaunchAttributeValue cluster_of(const Launch& launch) {
   CUlaunchAttributeValue value{};
-  value.clusterDim = {1, 1, static_cast<unsigned>(launch.split_k)};
+  value.clusterDim = {launch.paired ? 2U : 1U, 1, static_cast<unsigned>(launch.split_k)};
   return value;
 }
 
@@ -45,7 +45,7 @@ CUgraphNode add_kernel(CUgraph graph, const KernelCall& call, CUgraphNode previo
   CUgraphNode node = nullptr;
   SUBITO_CUDA(cuGraphAddKernelNode, &node, graph, &previous,
               previous != nullptr && !overlap ? 1 : 0, &parameters);
-  if (call.launch.clustered) {
+  if (call.launch.clustered || call.launch.paired) {
     const CUlaunchAttributeValue cluster = cluster_of(call.launch);
     SUBITO_CUDA(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                 &cluster);
@@ -91,7 +91,7 @@ void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream,
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
   }
-  if (call.launch.clustered) {
+  if (call.launch.clustered || call.launch.paired) {
     attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attributes[config.numAttrs++].value = cluster_of(call.launch);
   }
@@ -111,12 +111,13 @@ CUgraph CallGraph::last_graph() {
   return pieces_.back().graph.get();
 }
 
-CallGraph::CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu) : pieces_(1) {
+CallGraph::CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu, size_t head)
+    : pieces_(1) {
   const bool overlap = gpu.has_pdl() && driver().cuGraphAddDependencies_v2 != nullptr;
   CUgraphNode previous = nullptr;
   bool follows_kernel = false;
   for (const KernelCall& call : calls) {
-    if (call.library) {
+    if (call.library || (head > 0 && places_.size() == head)) {
       pieces_.push_back({call.library});
       previous = nullptr;
       follows_kernel = false;
@@ -152,10 +153,22 @@ void CallGraph::upload(CUstream stream) const {
   }
 }
 
+void CallGraph::Piece::replay(CUstream stream) const {
+  if (library) run(*library, stream);
+  if (executable) SUBITO_CUDA(cuGraphLaunch, executable.get(), stream);
+}
+
 void CallGraph::replay(CUstream stream) const {
-  for (const Piece& piece : pieces_) {
-    if (piece.library) run(*piece.library, stream);
-    if (piece.executable) SUBITO_CUDA(cuGraphLaunch, piece.executable.get(), stream);
+  for (const Piece& piece : pieces_) piece.replay(stream);
+}
+
+void CallGraph::replay(CUstream stream, std::span<const KernelCall> calls,
+                       std::span<const size_t> changed) {
+  auto next = changed.begin();
+  for (size_t piece = 0; piece < pieces_.size(); ++piece) {
+    for (; next != changed.end() && places_[*next].piece == piece; ++next)
+      update(*next, calls[*next]);
+    pieces_[piece].replay(stream);
   }
 }
 

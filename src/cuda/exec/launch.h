@@ -39,13 +39,15 @@ void launch(const KernelCall& call, const GpuInfo& gpu, CUstream stream,
 /// anew by each replay, between two graphs.
 class CallGraph {
  public:
-  CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu);
+  /// The first `head` calls are a graph of their own, which runs while the rest is updated.
+  CallGraph(std::span<const KernelCall> calls, const GpuInfo& gpu, size_t head = 0);
 
-  /// Changes call number `index` to one with a like node. Replays already begun keep the old ones.
-  void update(size_t index, const KernelCall& call);
   /// Does ahead of time what the first replay would have to.
   void upload(CUstream stream) const;
   void replay(CUstream stream) const;
+  /// The same, with new `calls` at the ascending indices `changed`. Each has a node like the old
+  /// one's. Replays already begun keep the old ones.
+  void replay(CUstream stream, std::span<const KernelCall> calls, std::span<const size_t> changed);
 
  private:
   /// A library call, then a graph. Either may be missing.
@@ -53,6 +55,8 @@ class CallGraph {
     std::optional<LibraryCall> library{};
     Owned<CUgraph, &Driver::cuGraphDestroy> graph{};
     Owned<CUgraphExec, &Driver::cuGraphExecDestroy> executable{};
+
+    void replay(CUstream stream) const;
   };
   struct Place {
     size_t piece = 0;
@@ -60,6 +64,7 @@ class CallGraph {
   };
 
   CUgraph last_graph();
+  void update(size_t index, const KernelCall& call);
 
   std::vector<Piece> pieces_;
   std::vector<Place> places_;  ///< By call.

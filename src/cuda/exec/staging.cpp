@@ -1,10 +1,15 @@
 #include "cuda/exec/staging.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstring>
 #include <utility>
 
+#include "base/checked.h"
 #include "base/os/cpu_info.h"
+#include "base/os/threads.h"
+#include "cuda/exec/stream_copy.h"
 
 namespace subito::cuda {
 namespace {
@@ -12,13 +17,22 @@ namespace {
 constexpr size_t kCapacity = size_t{8} << 20;
 constexpr size_t kAlignment = 256;
 
-/// One core copies several times slower than the bus, so large pieces are shared among a few.
-constexpr int kCopyThreads = 4;
-constexpr size_t kSharedPiece = size_t{2} << 20;
+/// One core copies several times slower than the bus.
+constexpr int kCopyThreads = 12;
+/// What the GPU is asked to copy at a time. With less, the calls would cost more than the bytes.
+constexpr size_t kPart = size_t{512} << 10;
+/// A copy that one thread makes is cut finer, so that the GPU starts sooner.
+constexpr size_t kLonePiece = kPart / 2;
+/// What a thread copies at a time.
+constexpr size_t kShare = size_t{64} << 10;
+constexpr size_t kSharedPiece = kCapacity / 2;
+/// Less than this is copied sooner than the driver says whether it is pinned.
+constexpr size_t kLeastDirectCopy = size_t{32} << 10;
 
-/// A few pieces, none so small that its call costs more than its bytes.
-size_t piece_size(size_t bytes) {
-  return bytes >= 2 * kSharedPiece ? kSharedPiece : size_t{256} << 10;
+int64_t count_shares(size_t bytes) { return static_cast<int64_t>((bytes + kShare - 1) / kShare); }
+
+bool needs_no_staging(const std::byte* memory, size_t bytes) {
+  return bytes >= kLeastDirectCopy && is_pinned(memory, bytes);
 }
 
 }  // namespace
@@ -41,67 +55,163 @@ void Staging::release() {
   counters_.host_bytes -= kCapacity;
 }
 
-void Staging::copy_on_host(std::byte* to, const std::byte* from, size_t bytes) {
-  if (bytes < kSharedPiece) {
-    std::memcpy(to, from, bytes);
-    return;
+// The caller copies too, and between its shares it passes on what all have copied.
+void Staging::send(CUdeviceptr to, const std::byte* from, const Piece& piece) {
+  size_t sent = 0;
+  const auto send_up_to = [&](size_t end) {
+    SUBITO_CUDA(cuMemcpyHtoDAsync, to + sent, piece.staged + sent, end - sent, stream_);
+    sent = end;
+  };
+  if (piece.is_shared) {
+    std::array<std::atomic<bool>, kSharedPiece / kShare> is_staged{};
+    size_t staged = 0;
+
+    copiers_.for_each(count_shares(piece.bytes), [&](int64_t index, int worker) {
+      const size_t at = index * kShare;
+      stream_copy(piece.staged + at, from + at, std::min(kShare, piece.bytes - at));
+      is_staged[index] = true;
+      if (worker != 0) return;
+      while (staged + kShare < piece.bytes && is_staged[staged / kShare]) staged += kShare;
+      if (staged - sent >= kPart) send_up_to(staged);
+    });
+  } else {
+    std::memcpy(piece.staged, from, piece.bytes);
   }
-  constexpr size_t kShare = kSharedPiece / 8;
-  copiers_.for_each(kSharedPiece / kShare, [&](int64_t share, int /*worker*/) {
-    std::memcpy(to + share * kShare, from + share * kShare, kShare);
+  send_up_to(piece.bytes);
+}
+
+// The caller tells the others which parts have landed. None of them starts before it does, so it is
+// sure to get a share.
+void Staging::receive(const Piece& piece) {
+  std::atomic<size_t> landed = 0;
+
+  copiers_.for_each(count_shares(piece.bytes), [&](int64_t index, int worker) {
+    if (worker == 0 && landed == 0) {
+      try {
+        for (const Event& event : piece.events) {
+          SUBITO_CUDA(cuEventSynchronize, event.get());
+          landed += kPart;
+        }
+      } catch (...) {
+        landed = piece.bytes;
+        throw;
+      }
+    }
+    const size_t at = index * kShare;
+    while (landed <= at) relax_core();
+    std::memcpy(piece.to + at, piece.staged + at, std::min(kShare, piece.bytes - at));
   });
 }
 
-std::byte* Staging::take(size_t bytes) {
+Staging::Piece Staging::next_piece(size_t done, size_t bytes) {
   if (!memory_) allocate();
-  if (used_ + bytes > kCapacity) finish();
-  std::byte* piece = static_cast<std::byte*>(memory_.get()) + used_;
-  used_ += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  Piece piece{.is_shared = bytes >= kLargeCopy};
+  piece.bytes = std::min(piece.is_shared ? kSharedPiece : kLonePiece, bytes - done);
+  const size_t rest_of_lap = kCapacity - end_ % kCapacity;
+  piece.start = end_ + (piece.bytes > rest_of_lap ? rest_of_lap : 0);
+  piece.staged = static_cast<std::byte*>(memory_.get()) + piece.start % kCapacity;
+  end_ = piece.start + (piece.bytes + kAlignment - 1) / kAlignment * kAlignment;
+  while (!pieces_.empty() && end_ - pieces_.front().start > kCapacity) complete_oldest();
   return piece;
 }
 
-void Staging::upload(CUdeviceptr to, const std::byte* from, size_t bytes) {
-  const auto is_source = [&](const Download& pending) {
-    return pending.to < from + bytes && from < pending.to + pending.bytes;
+void Staging::record_event(Piece& piece) {
+  if (spare_events_.empty()) spare_events_.push_back(make_event());
+  piece.events.push_back(std::move(spare_events_.back()));
+  spare_events_.pop_back();
+  SUBITO_CUDA(cuEventRecord, piece.events.back().get(), stream_);
+}
+
+void Staging::enqueue(Piece piece) {
+  if (piece.to != nullptr) ++downloads_;
+  pieces_.push_back(std::move(piece));
+}
+
+void Staging::complete_oldest() {
+  Piece piece = std::move(pieces_.front());
+  pieces_.pop_front();
+  if (piece.to != nullptr) --downloads_;
+  if (landed_ > 0) {
+    --landed_;
+  } else if (!piece.events.empty()) {
+    SUBITO_CUDA(cuEventSynchronize, piece.events.front().get());
+  } else {
+    SUBITO_CUDA(cuStreamSynchronize, stream_);
+    landed_ = pieces_.size();
+  }
+  if (piece.to != nullptr && piece.is_shared) {
+    receive(piece);
+  } else if (piece.to != nullptr && piece.staged != nullptr) {
+    std::memcpy(piece.to, piece.staged, piece.bytes);
+  }
+  std::ranges::move(piece.events, std::back_inserter(spare_events_));
+}
+
+void Staging::complete_downloads_to(const std::byte* memory, size_t bytes) {
+  const auto overlaps = [&](const Piece& it) {
+    return it.to != nullptr && it.to < memory + bytes && memory < it.to + it.bytes;
   };
-  if (std::ranges::any_of(downloads_, is_source)) finish();
-  for (size_t done = 0; done < bytes; done += piece_size(bytes)) {
-    const size_t size = std::min(piece_size(bytes), bytes - done);
-    std::byte* staged = take(size);
-    copy_on_host(staged, from + done, size);
-    SUBITO_CUDA(cuMemcpyHtoDAsync, to + done, staged, size, stream_);
+  if (downloads_ > 0 && std::ranges::any_of(pieces_, overlaps)) finish();
+}
+
+void Staging::upload(CUdeviceptr to, const std::byte* from, size_t bytes) {
+  complete_downloads_to(from, bytes);
+  if (needs_no_staging(from, bytes)) {
+    if (!read_) read_ = make_event();
+    SUBITO_CUDA(cuMemcpyHtoDAsync, to, from, bytes, stream_);
+    SUBITO_CUDA(cuEventRecord, read_.get(), stream_);
+    is_reading_ = true;
+    return;
+  }
+  for (size_t done = 0; done < bytes;) {
+    Piece piece = next_piece(done, bytes);
+    send(to + done, from + done, piece);
+    if (piece.is_shared) record_event(piece);
+    done += piece.bytes;
+    enqueue(std::move(piece));
   }
 }
 
 void Staging::download(std::byte* to, CUdeviceptr from, size_t bytes, const Tensor& owner) {
-  for (size_t done = 0; done < bytes; done += piece_size(bytes)) {
-    const size_t size = std::min(piece_size(bytes), bytes - done);
-    std::byte* staged = take(size);
-    SUBITO_CUDA(cuMemcpyDtoHAsync, staged, from + done, size, stream_);
-    CUevent landed = nullptr;
-    if (done + size < bytes) {
-      if (events_used_ == events_.size()) events_.push_back(make_event());
-      landed = events_[events_used_++].get();
-      SUBITO_CUDA(cuEventRecord, landed, stream_);
+  if (needs_no_staging(to, bytes)) {
+    complete_downloads_to(to, bytes);
+    SUBITO_CUDA(cuMemcpyDtoHAsync, to, from, bytes, stream_);
+    return enqueue({.start = end_, .bytes = bytes, .to = to, .owner = owner});
+  }
+  for (size_t done = 0; done < bytes;) {
+    Piece piece = next_piece(done, bytes);
+    piece.to = to + done;
+    piece.owner = owner;
+
+    for (size_t at = 0; at < piece.bytes; at += kPart) {
+      SUBITO_CUDA(cuMemcpyDtoHAsync, piece.staged + at, from + done + at,
+                  std::min(kPart, piece.bytes - at), stream_);
+      if (piece.is_shared || done + piece.bytes < bytes) record_event(piece);
     }
-    downloads_.push_back({to + done, staged, size, landed, owner});
+    done += piece.bytes;
+    enqueue(std::move(piece));
   }
 }
 
+void Staging::await_reads() {
+  if (std::exchange(is_reading_, false)) SUBITO_CUDA(cuEventSynchronize, read_.get());
+}
+
 void Staging::finish() {
-  const std::vector<Download> downloads = std::exchange(downloads_, {});
-  used_ = 0;
-  events_used_ = 0;
-  bool idle = false;
-  for (const Download& download : downloads) {
-    if (!idle && download.landed != nullptr) {
-      SUBITO_CUDA(cuEventSynchronize, download.landed);
-    } else if (!std::exchange(idle, true)) {
-      SUBITO_CUDA(cuStreamSynchronize, stream_);
-    }
-    copy_on_host(download.to, download.staged, download.bytes);
+  try {
+    // Each download is copied out while the next ones land.
+    while (downloads_ > 1 || (downloads_ == 1 && pieces_.back().is_shared)) complete_oldest();
+    SUBITO_CUDA(cuStreamSynchronize, stream_);
+    landed_ = pieces_.size();
+    while (!pieces_.empty()) complete_oldest();
+  } catch (...) {
+    // The callers' memory is not ours to write after their requests have failed.
+    pieces_.clear();
+    downloads_ = landed_ = 0;
+    throw;
   }
-  if (!idle) SUBITO_CUDA(cuStreamSynchronize, stream_);
+  end_ = 0;
+  is_reading_ = false;
 }
 
 }  // namespace subito::cuda

@@ -160,6 +160,7 @@ template <class Config, class Epilogue>
 void attention(const AttentionProblem& p, const Epilogue& epilogue) {
   extern __shared__ __align__(16) char shared[];
   AttentionBlock<Config> block(p, shared);
+  if (Config::kSplitsKeys) let_next_start();
   if (Config::kSplitsKeys && block.find_keys()) block.prefetch();
   await_inputs();
   if (!block.find_keys()) return;

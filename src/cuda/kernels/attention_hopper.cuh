@@ -1,5 +1,6 @@
-// Flash attention on wgmma, for 16-bit types. A warpgroup has 64 queries, and TMA
-// brings keys and values into a ring. Rows are cut into panels of 64 elements.
+// Flash attention on wgmma. A warpgroup has 64 queries, and TMA brings keys and values into a ring.
+// Rows are cut into panels of 128 bytes. wgmma transposes 16-bit values itself, and the block does
+// that for TF32.
 //
 // `Config` adds to what attention_rows.cuh needs: kStages, and `wgmma` for both products.
 #pragma once
@@ -17,7 +18,7 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
  public:
   /// The block must then synchronise.
   HopperAttentionBlock(const MappedAttentionProblem& p, char* shared)
-      : Rows(p.problem), maps_(p), ring_{shared_address(shared)} {
+      : Rows(p.problem), maps_(p), shared_(shared), ring_{shared_address(shared)} {
     ring_.init(Config::kStages, kThreads / 32);
   }
 
@@ -29,10 +30,11 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
     }
     RingPosition at;
     RingPosition previous;
-    auto& sums = reinterpret_cast<float (&)[kValuePanels][32]>(sums_);
+    auto& sums = reinterpret_cast<float (&)[kResultPanels][32]>(sums_);
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn, previous = at, at.advance(Config::kStages)) {
-      const i64 first_key = static_cast<i64>(this->round_of(turn)) * Config::kKeys;
+      const i64 first_key =
+          this->first_key_ + static_cast<i64>(this->round_of(turn)) * Config::kKeys;
       const auto refill = [&] {
         const int next = turn - 1 + Config::kStages;
         if (!feeds || turn == 0 || next >= turns || !elect_one()) return;
@@ -57,8 +59,12 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
   }
 
  private:
-  static constexpr int kHeadPanels = (Config::kHead + 63) / 64;
-  static constexpr int kValuePanels = (Config::kValue + 63) / 64;
+  using T = typename Config::Element;
+  static constexpr int kPanel = kStageBytes / sizeof(T);
+  static constexpr int kHeadPanels = (Config::kHead + kPanel - 1) / kPanel;
+  static constexpr int kResultPanels = (Config::kValue + 63) / 64;
+  static constexpr int kValuePanels = kResultPanels * 64 / kPanel;
+  static constexpr int kTransposedPanelBytes = 64 * kStageBytes;
   static constexpr int kQueryPanelBytes = kQueries * kStageBytes;
   static constexpr int kPanelBytes = Config::kKeys * kStageBytes;
   static constexpr int kRoundBytes = (kHeadPanels + kValuePanels) * kPanelBytes;
@@ -76,7 +82,7 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
                           const AttentionProblem::Operand& from, int head, int row) {
 #pragma unroll
       for (int panel = 0; panel < panels; ++panel) {
-        copy_box(to + panel * panel_bytes, map, done, panel * 64, row,
+        copy_box(to + panel * panel_bytes, map, done, panel * kPanel, row,
                  batch_coordinate(from.head_pitch, head),
                  batch_coordinate(from.batch_pitch, batch_));
       }
@@ -86,7 +92,7 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
       copy(queries(0), kHeadPanels, kQueryPanelBytes, maps_.q, p_.q, this->head_,
            this->first_query_);
     }
-    const int first_key = this->round_of(turn) * Config::kKeys;
+    const int first_key = this->first_key_ + this->round_of(turn) * Config::kKeys;
     copy(keys(stage), kHeadPanels, kPanelBytes, maps_.k, p_.k, this->key_head_, first_key);
     copy(values(stage), kValuePanels, kPanelBytes, maps_.v, p_.v, this->key_head_, first_key);
   }
@@ -106,41 +112,84 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
     __syncthreads();
   }
 
+  /// In place, to panels of 64 columns by 32 keys. Of each eight keys the even ones come first,
+  /// which is the order in which a quad's lanes hold their weights. A thread moves squares of four
+  /// by four, and eight neighbours take those that share no bank on either side.
+  void transpose_values(int stage) const {
+    constexpr int kKeyPanels = Config::kKeys / 32;
+    constexpr int kSquares = 64 * kKeyPanels * kValuePanels;
+    constexpr int kEach = (kSquares + kThreads - 1) / kThreads;
+    char* const all = shared_ + (values(stage) - ring_.address);
+    const auto for_each_line = [&](auto visit) {
+#pragma unroll
+      for (int i = 0; i < 4 * kEach; ++i) {
+        const int square = i / 4 * kThreads + threadIdx.x;
+        if (kSquares % kThreads != 0 && square >= kSquares) break;
+        const int unit = square % 8;
+        visit(i / 4, i % 4, square / 64 % kKeyPanels, unit, square / 64 / kKeyPanels,
+              (unit & 6) ^ square / 8 % 8);
+      }
+    };
+    Pack<float, 4> lines[kEach][4];
+    for_each_line([&](int square, int line, int key_panel, int key_unit, int panel, int unit) {
+      const int key = key_panel * 32 + key_unit / 2 * 8 + 2 * line + key_unit % 2;
+      lines[square][line] =
+          load<4>(reinterpret_cast<const float*>(all + panel * kPanelBytes + swizzled(key, unit)));
+    });
+    __syncthreads();
+    for_each_line([&](int square, int line, int key_panel, int key_unit, int panel, int unit) {
+      const auto& from = lines[square];
+      char* const to = all + (panel / 2 * kKeyPanels + key_panel) * kTransposedPanelBytes;
+      *reinterpret_cast<float4*>(to + swizzled(panel % 2 * 32 + 4 * unit + line, key_unit)) = {
+          from[0][line], from[1][line], from[2][line], from[3][line]};
+    });
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
+  }
+
   void score(typename Rows::Scores& scores, int stage) const {
     float flat[1][Config::kKeys / 2];
     const u64 q = describe_matrix<kStageBytes>(queries(0) + group_ * 64 * kStageBytes);
     const u64 k = describe_matrix<kStageBytes>(keys(stage));
     begin_wgmma();
 #pragma unroll
-    for (int step = 0; step < (Config::kHead + 15) / 16; ++step) {
+    for (int step = 0; step < (Config::kHead * sizeof(T) + 31) / 32; ++step) {
       Config::wgmma(flat[0], q + step / 4 * kQueryPanelBytes / 16 + step % 4 * 2,
                     k + step / 4 * kPanelBytes / 16 + step % 4 * 2, step > 0);
     }
     commit_wgmma();
+    if constexpr (kSame<T, float>) transpose_values(stage);
     await_wgmma<0>();
     pin(flat);
 #pragma unroll
     for (int i = 0; i < Config::kKeys / 2; ++i) scores[i / 4][i % 4] = flat[0][i];
   }
 
-  void accumulate(float (&sums)[kValuePanels][32], const typename Rows::Scores& weights,
+  void accumulate(float (&sums)[kResultPanels][32], const typename Rows::Scores& weights,
                   int stage) const {
-    unsigned narrowed[Config::kKeys / 16][4];
+    constexpr int kSteps = Config::kKeys * sizeof(T) / 32;
+    unsigned narrowed[kSteps][4];
 #pragma unroll
-    for (int i = 0; i < Config::kKeys / 4; ++i) {
-      narrowed[i / 4][i % 4] = narrow_pair<typename Config::Element>(weights[i / 2][i % 2 * 2],
-                                                                     weights[i / 2][i % 2 * 2 + 1]);
-      asm volatile("" : "+r"(narrowed[i / 4][i % 4])::"memory");
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      unsigned& word = narrowed[i / 4][i % 4];
+      if constexpr (kSame<T, float>) {
+        word = round_to_tf32(weights[i / 4][i % 2 * 2 + i % 4 / 2]);
+      } else {
+        word = narrow_pair<T>(weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
+      }
+      asm volatile("" : "+r"(word)::"memory");
     }
     const u64 v = describe_matrix<kStageBytes>(values(stage));
     pin(sums);
     begin_wgmma();
 #pragma unroll
-    for (int step = 0; step < Config::kKeys / 16; ++step) {
+    for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
-      for (int panel = 0; panel < kValuePanels; ++panel) {
-        Config::wgmma(sums[panel], narrowed[step],
-                      v + panel * kPanelBytes / 16 + step * kStageBytes);
+      for (int panel = 0; panel < kResultPanels; ++panel) {
+        const int byte = kSame<T, float>
+                             ? (panel * kSteps + step) / 4 * kTransposedPanelBytes + step % 4 * 32
+                             : panel * kPanelBytes + step * 16 * kStageBytes;
+        Config::wgmma(sums[panel], narrowed[step], v + byte / 16);
       }
     }
     commit_wgmma();
@@ -149,6 +198,7 @@ class HopperAttentionBlock : public AttentionRows<Config, (Config::kValue + 63) 
   }
 
   const MappedAttentionProblem& maps_;
+  char* const shared_;
   const RingBarriers ring_;
   const int group_ = warpgroup();
 };

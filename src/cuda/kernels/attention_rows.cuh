@@ -6,6 +6,8 @@
 // that a warp takes at a time. With kHasLengths each row of the batch has its own number of keys.
 // With kSplitsKeys, which is never causal, the blocks along z share the keys out if there are many.
 //
+// With kMaskIsFormula, `mask_at(words, row, key)` computes the mask.
+//
 // With kRounds, weights are rounded to steps, which takes the softmax's sum. So the block goes
 // through its keys to find that, and then again through all but the last round. It has one key
 // warp.
@@ -43,6 +45,7 @@ class AttentionRows {
       first_key_ = 0;
     }
     keys_ = end_of_keys(first_query_ + kQueries - 1);
+    if (Config::kHasMask && !Config::kSplitsKeys && p_.visible.data != nullptr) skip_hidden_keys();
     return !Config::kSplitsKeys || blockIdx.z < splits_;
   }
 
@@ -104,7 +107,23 @@ class AttentionRows {
   /// Starts the loads of what the mask adds to this lane's scores.
   Added fetch_mask(i64 first_key) const {
     Added added;
-    if constexpr (Config::kHasMask) {
+    if constexpr (Config::kMaskIsFormula) {
+      const int last = least<i64>(Config::kKeys, p_.keys - first_key) - 1;
+#pragma unroll
+      for (int j = 0; j < Config::kKeys / 8; ++j) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const i64 row = batch_ * p_.mask.batch_pitch + head_ * p_.mask.head_pitch +
+                          row_of(half) * p_.mask.row_pitch;
+          added.pairs[half][j] = {};
+#pragma unroll
+          for (int i = 0; i < 2; ++i) {
+            const unsigned at = first_key + min(key(j) + i, last);
+            added.pairs[half][j].set(i, narrow<Mask>(Config::mask_at(p_.mask_words, row, at)));
+          }
+        }
+      }
+    } else if constexpr (Config::kHasMask) {
       const int left = least<i64>(Config::kKeys, p_.keys - first_key);
       const auto fetch = [&](auto pair) {
 #pragma unroll
@@ -199,6 +218,29 @@ class AttentionRows {
   /// What to subtract from scores. While all are minus infinity, that must not be infinite too.
   static float pivot(float peak) { return peak == lowest() ? 0 : peak; }
   static float weight(float score, float pivot) { return quick_exp2((score - pivot) * kLog2E); }
+
+  void skip_hidden_keys() {
+    const int2* const ranges = static_cast<const int2*>(p_.visible.data) +
+                               batch_ * p_.visible.batch_pitch + head_ * p_.visible.head_pitch;
+    int first = p_.keys;
+    int end = 0;
+#pragma unroll
+    for (int row = 0; row < kQueries; row += 32) {
+      const int2 range =
+          ranges[least(first_query_ + min(row + lane_, kQueries - 1), p_.queries - 1) *
+                 p_.visible.row_pitch];
+      first = min(first, range.x);
+      end = max(end, range.y);
+    }
+#pragma unroll
+    for (int lanes = 1; lanes < 32; lanes *= 2) {
+      first = min(first, exchange(first, lanes));
+      end = max(end, exchange(end, lanes));
+    }
+    // The tuner's ranges may be noise.
+    first_key_ = max(first, 0) / 16 * 16;
+    keys_ = least<i64>(keys_, end);
+  }
 
   float total_of(int half) const {
     const float pair = totals_[half] + exchange(totals_[half], 1);

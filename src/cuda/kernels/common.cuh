@@ -54,6 +54,13 @@ inline void await_inputs() {
 #endif
 }
 
+/// For a kernel that is over at once, and so would give the next no time to fetch anything.
+inline void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // Types as they lie in memory. `widen` gives the register type and `narrow` takes it back.
 
 struct Half {
@@ -265,6 +272,40 @@ void store(T* to, int count, const Register<T> (&values)[N]) {
     for (int i = 0; i < N; ++i) pack.set(i, narrow<T, Saturate>(values[i]));
   }
   store_whole(to, pack);
+}
+
+/// The same with `round_to_byte`.
+template <int N, class T>
+void store_rounded(T* to, int count, const float (&values)[N]) {
+#if __CUDA_ARCH__ >= 890
+  // The assembler makes one instruction of two conversions and their packing.
+  if constexpr (N >= 4) {
+    if (count == N) {
+      const auto rounded = [&](int i) {
+        return __float2int_rn(ir::kIsSigned<T> ? fmaxf(values[i], -128) : values[i]);
+      };
+      Pack<T, N> pack{};
+#pragma unroll
+      for (int i = N - 2; i >= 0; i -= 2) {
+        unsigned& word = pack.words[i / 4];
+        if constexpr (ir::kIsSigned<T>) {
+          asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+              : "+r"(word)
+              : "r"(rounded(i + 1)), "r"(rounded(i)));
+        } else {
+          asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+              : "+r"(word)
+              : "r"(rounded(i + 1)), "r"(rounded(i)));
+        }
+      }
+      return store_whole(to, pack);
+    }
+  }
+#endif
+  T bytes[N];
+#pragma unroll
+  for (int i = 0; i < N; ++i) bytes[i] = round_to_byte<T>(values[i]);
+  store(to, count, bytes);
 }
 
 /// The identity of a fold with `F`.

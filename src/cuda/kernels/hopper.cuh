@@ -16,6 +16,14 @@ struct Barrier {
   void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  /// On the same barrier of a block of the cluster.
+  void arrive_in_block(int rank) const {
+    asm volatile(
+        "{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; mbarrier.arrive.shared::cluster.b64 "
+        "_, [at]; }" ::"r"(address),
+        "r"(rank)
+        : "memory");
+  }
   void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
@@ -71,8 +79,12 @@ struct RingBarriers {
   Barrier filled(int stage) const { return {address + stage * 8}; }
   Barrier used(int stage) const { return {address + (kMostStages + stage) * 8}; }
   /// Says that this warp is done with the stage, unless that is negative.
+  /// Where two blocks fill each other's stages, it tells both.
+  template <bool Paired = false>
   void release(int stage) const {
-    if (stage >= 0 && threadIdx.x % 32 == 0) used(stage).arrive();
+    const int lane = threadIdx.x % 32;
+    if (stage < 0 || lane > Paired) return;
+    Paired ? used(stage).arrive_in_block(lane) : used(stage).arrive();
   }
 };
 
@@ -107,6 +119,17 @@ inline void copy_row_groups(unsigned to, const TensorMap& map, Barrier done, int
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %5, %5, %5, %4}], [%2];" ::"r"(to),
       "l"(&map), "r"(done.address), "r"(k), "r"(group), "r"(0)
+      : "memory");
+}
+
+/// The same to both blocks of a cluster, each with its own barrier.
+inline void multicast_row_groups(unsigned to, const TensorMap& map, Barrier done, int k,
+                                 int group) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%3, %5, %5, %5, %4}], [%2], %6;" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(group), "r"(0),
+      "h"(static_cast<unsigned short>(0b11))
       : "memory");
 }
 

@@ -52,7 +52,13 @@ void load_matrices(unsigned (&to)[4], const char* row) {
 /// Tensor cores cut float32 off at TF32, which would shrink every layer's output a little.
 inline unsigned round_to_tf32(float x) {
   unsigned rounded;
+#if __CUDA_ARCH__ >= 900
+  // One instruction, where the other form is several.
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+#else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+#endif
+
   return rounded;
 }
 

@@ -11,10 +11,15 @@
 
 namespace subito::cuda {
 
+template <class Epilogue>
+int row_group_of(int column) {
+  return column / (4 * lane_columns(Epilogue::kWidth));
+}
+
 /// Copies a tile's columns of B, from element `k` on, in that order.
 template <class Epilogue>
 void copy_interleaved(unsigned to, const GemmProblem& p, Barrier done, int k, int first_column) {
-  copy_row_groups(to, p.b_map, done, k, first_column / (4 * lane_columns(Epilogue::kWidth)));
+  copy_row_groups(to, p.b_map, done, k, row_group_of<Epilogue>(first_column));
 }
 
 /// A thread's share of a tile: a vector in each group of columns, for two rows of each block.

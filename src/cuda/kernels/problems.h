@@ -87,8 +87,13 @@ struct GemmProblem {
   i64 b_batch_pitch[2];
   i64 rows_per_batch;     ///< How far a step along the batch moves the epilogue's row,
   i64 columns_per_batch;  ///< and its column.
-  SmallDivisor tiles_n;
-  SmallDivisor tiles_m;
+  // Tiles are numbered down the columns of one band of rows after another, so that those that run
+  // together share their operands in L2.
+  SmallDivisor tiles_per_matrix;
+  SmallDivisor tiles_per_band;
+  SmallDivisor band_height;
+  SmallDivisor last_band_height;
+  int last_band;
   SmallDivisor inner_batch;
   SmallDivisor chunks_per_tap;
   SmallDivisor columns_per_phase;  ///< Transposed only: `channels`, rounded up to whole vectors.
@@ -161,6 +166,12 @@ struct WindowProblem {
   Axis axes[3];
 };
 
+/// Accesses to one address take turns, so the blocks that find an extreme spread over copies of it.
+inline constexpr int kExtremeCopies = 32;
+inline constexpr int kExtremePitch = 64;  ///< In floats.
+
+inline constexpr int kMostMaskWords = 40;
+
 struct AttentionProblem {
   struct Operand {
     const void* data;
@@ -171,7 +182,9 @@ struct AttentionProblem {
   Operand q;
   Operand k;
   Operand v;
-  Operand mask;
+  Operand mask;     ///< The pitches of one that is a formula count its rows.
+  Operand visible;  ///< May be null. For each of the mask's rows, two ints: see visible_keys.cuh.
+  i64 mask_words[kMostMaskWords];  ///< The formula's argument.
   i64 queries;
   i64 keys;
   i64 causal_offset;
@@ -186,6 +199,15 @@ struct AttentionProblem {
   float most_steps;
   float worth;
   int mask_is_aligned;  ///< Whether it can be loaded in pairs of keys.
+};
+
+struct VisibleKeysProblem {
+  AttentionProblem::Operand mask;
+  int* ranges;
+  i64 rows;
+  Divisor queries;
+  Divisor heads;
+  int keys;
 };
 
 struct MappedAttentionProblem {

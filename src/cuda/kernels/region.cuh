@@ -40,6 +40,40 @@ void combine_atomically(T* to, Register<T> value) {
   }
 }
 
+/// Combines `value` into one of the `copies` by Min or Max, from any threads of a warp. Floats of
+/// one sign order as their bits do, and a NaN is given the bits that win.
+template <Fn F>
+void publish_extreme(float* copies, float value) {
+  float* const to = copies + blockIdx.x % kExtremeCopies * kExtremePitch;
+  const auto ordered = [](int bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; };
+  int rank = ordered(value != value ? (F == Fn::Max ? 0x7fffffff : -1) : __float_as_int(value));
+#if __CUDA_ARCH__ >= 800
+  const unsigned lanes = __activemask();
+  rank = F == Fn::Max ? __reduce_max_sync(lanes, rank) : __reduce_min_sync(lanes, rank);
+  if ((threadIdx.y * blockDim.x + threadIdx.x) % 32 != __ffs(lanes) - 1) return;
+#endif
+  // Most warps have nothing to add.
+  const int held = ordered(*reinterpret_cast<volatile int*>(to));
+  if (F == Fn::Max ? rank <= held : rank >= held) return;
+  if (rank >= 0) {
+    F == Fn::Max ? atomicMax(reinterpret_cast<int*>(to), rank)
+                 : atomicMin(reinterpret_cast<int*>(to), rank);
+  } else {
+    auto* const bits = reinterpret_cast<unsigned*>(to);
+    F == Fn::Max ? atomicMin(bits, ordered(rank)) : atomicMax(bits, ordered(rank));
+  }
+}
+
+/// At a thread's end, if its code has kept the extremes of what it stored.
+template <class Body>
+void publish_extremes(const Body& body) {
+  if constexpr (requires { body.publish(); }) {
+    // A thread that had no work has not waited yet.
+    await_inputs();
+    body.publish();
+  }
+}
+
 /// The offset of a load or store, and whether all its lookups were in range.
 struct Address {
   i64 offset;

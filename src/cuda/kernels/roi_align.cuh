@@ -1,4 +1,4 @@
-// RoiAlign. A thread has `Width` channels of one bin.
+// RoiAlign. A thread has `Width` channels from each of `Parts` equal parts of one bin's channels.
 #pragma once
 
 #include "cuda/kernels/common.cuh"
@@ -6,13 +6,14 @@
 
 namespace subito::cuda {
 
-template <class T, int Width>
+template <class T, int Width, int Parts>
 void roi_align(const RoiAlignProblem& p, const ir::RoiAlign op) {
   const i64 thread = static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (thread >= p.threads) return;
   const i64 channels = p.shape[3];
-  const i64 number = thread / (channels / Width);
-  const i64 channel = thread * Width - number * channels;
+  const i64 part_pitch = channels / Parts;
+  const i64 number = thread / (part_pitch / Width);
+  const i64 channel = thread * Width - number * part_pitch;
   const i64 region = number / op.columns / op.rows;
   const i64 image = p.images[region];
   const bool exists = image >= 0 && image < p.shape[0];
@@ -21,23 +22,30 @@ void roi_align(const RoiAlignProblem& p, const ir::RoiAlign op) {
   ir::RoiBin<T> bin(op, static_cast<const T*>(p.regions) + region * 4,
                     number / op.columns % op.rows, number % op.columns, exists ? p.shape[1] : 0,
                     p.shape[2]);
-  T totals[Width];
+  T totals[Parts][Width];
 #pragma unroll
-  for (T& total : totals) total = bin.start();
+  for (int i = 0; i < Parts * Width; ++i) totals[i / Width][i % Width] = bin.start();
   bin.for_each_sample([&](const i64* pixels, const T* weights) {
 #pragma unroll
-    for (int corner = 0; corner < 4; ++corner) {
-      const Pack<T, Width> pixel = load<Width>(x + pixels[corner] * channels);
+    for (int at = 0; at < 4 * Parts; ++at) {
+      const int corner = at / Parts;
+      const int part = at % Parts;
+      const Pack<T, Width> pixel = load<Width>(x + pixels[corner] * channels + part * part_pitch);
 #pragma unroll
       for (int i = 0; i < Width; ++i) {
+        T& total = totals[part][i];
         const T term = weights[corner] * pixel[i];
-        totals[i] = op.takes_max ? exact<Fn::Max>(totals[i], term) : totals[i] + term;
+        total = op.takes_max ? exact<Fn::Max>(total, term) : total + term;
       }
     }
   });
+  T* const result = static_cast<T*>(p.result) + number * channels + channel;
 #pragma unroll
-  for (T& total : totals) total = bin.finish(total);
-  store(static_cast<T*>(p.result) + thread * Width, Width, totals);
+  for (int part = 0; part < Parts; ++part) {
+#pragma unroll
+    for (T& total : totals[part]) total = bin.finish(total);
+    store(result + part * part_pitch, Width, totals[part]);
+  }
 }
 
 }  // namespace subito::cuda

@@ -54,4 +54,32 @@ void scan(const ScanProblem& p) {
   if (p.result == nullptr && threadIdx.x == 0) totals[blockIdx.x] = carried;
 }
 
+/// Down the columns, of which a row has `p.parts`. A block has 32 of them, and each of its warps a
+/// stretch of the rows, which it first adds up.
+template <class T, Fn F>
+void scan_columns(const ScanProblem& p) {
+  using Sum = Register<T>;
+  __shared__ Sum of_warps[32][32];
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+  const i64 bands = (p.parts + 31) / 32;
+  const i64 column = blockIdx.x % bands * 32 + lane;
+  const i64 start = blockIdx.x / bands * p.length * p.parts + column;
+  const i64 first = warp * p.part_length;
+  const i64 end = column < p.parts ? least(p.length, first + p.part_length) : 0;
+  const T* const x = static_cast<const T*>(p.x) + start;
+  Sum running = identity<F, Sum>();
+#pragma unroll 8
+  for (i64 row = first; row < end; ++row) running = apply<F>(running, widen(x[row * p.parts]));
+  of_warps[warp][lane] = running;
+  __syncthreads();
+  running = identity<F, Sum>();
+  for (int before = 0; before < warp; ++before) running = apply<F>(running, of_warps[before][lane]);
+#pragma unroll 8
+  for (i64 row = first; row < end; ++row) {
+    running = apply<F>(running, widen(x[row * p.parts]));
+    static_cast<T*>(p.result)[start + row * p.parts] = narrow<T>(running);
+  }
+}
+
 }  // namespace subito::cuda

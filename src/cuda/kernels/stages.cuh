@@ -1,8 +1,8 @@
 // The pipeline of Hopper's GEMMs: a ring of stages that TMA fills and wgmma reads.
 //
 // `Config` adds to what `GemmTile` needs: Element; kThreads, those that multiply one tile;
-// kChunkBytes, how much of one tap a copy takes; and `wgmma`, whose operands have to be spelled
-// out.
+// kChunkBytes, how much of one tap a copy takes; kPaired, whether two blocks share their loads of
+// B; and `wgmma`.
 #pragma once
 
 #include "cuda/kernels/hopper.cuh"
@@ -27,7 +27,7 @@ class Stages : public RingBarriers {
   Stages(const GemmProblem& p, char* shared)
       : RingBarriers{shared_address(shared)}, b_(a(p.stages)) {
     prefetch_maps(p);
-    init(p.stages, Config::kThreads / 32);
+    init(p.stages, Config::kThreads / 32 * (Config::kPaired ? 2 : 1));
   }
 
   unsigned a(int stage) const { return address + kBarrierBytes + stage * kABytes; }
@@ -103,13 +103,13 @@ void multiply_stages(Sum (&sums)[Blocks][Config::kColumns / 2], const GemmProble
     }
     commit_wgmma();
     await_wgmma<1>();
-    stages.release(previous);
+    stages.template release<Config::kPaired>(previous);
     previous = at.stage;
   }
   all_issued();
   await_wgmma<0>();
   pin(sums);
-  if (Config::kConsumers > 0) stages.release(previous);
+  if (Config::kConsumers > 0) stages.template release<Config::kPaired>(previous);
 }
 
 }  // namespace subito::cuda

@@ -30,8 +30,11 @@ struct GemmTile {
 
   GemmTile(const GemmProblem& p, int number) {
     batch = number;
-    first_column = static_cast<i64>(peel(batch, p.tiles_n)) * Config::kColumns;
-    first_row = static_cast<i64>(peel(batch, p.tiles_m)) * Config::kRows;
+    int band = peel(batch, p.tiles_per_matrix);
+    int across = peel(band, p.tiles_per_band);
+    const int down = peel(across, band == p.last_band ? p.last_band_height : p.band_height);
+    first_column = static_cast<i64>(across) * Config::kColumns;
+    first_row = static_cast<i64>(band * p.band_height.value + down) * Config::kRows;
     outer_batch = batch;
     inner_batch = peel(outer_batch, p.inner_batch);
     first_k_tile = blockIdx.z * p.k_tiles_per_split;
@@ -171,6 +174,9 @@ void sum_parts(T (&values)[N], int parts, Locate address) {
     for (int i = 0; i < N; ++i) values[i] = apply<Fn::Add>(values[i], more[i]);
   }
 }
+
+/// Where a row's 16-byte unit lies in a stage.
+inline int swizzled(unsigned row, int unit) { return row * kStageBytes + (unit ^ row % 8) * 16; }
 
 inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));

@@ -116,8 +116,20 @@ double Benchmark::time(std::span<const size_t> steps, const Selection& selection
                                      : calls[i - steps.size()]);
   }
   // As a graph, since the host cannot launch small kernels as fast as they run.
-  const CallGraph graph(calls, gpu_.info());
-  return measure(graph, [&] { graph.replay(stream_.get()); }) / repeats;
+  return time(CallGraph(calls, gpu_.info())) / repeats;
+}
+
+CallGraph Benchmark::graph_of(std::span<const Selection> selections) {
+  // The libraries' scratch moves when it grows.
+  for (const Selection& selection : selections) workspace_.prepare(selection);
+  std::vector<KernelCall> calls;
+  calls.reserve(selections.size());
+  for (const Selection& selection : selections) calls.push_back(call(calls.size(), selection));
+  return {calls, gpu_.info()};
+}
+
+double Benchmark::time(const CallGraph& graph) {
+  return measure(graph, [&] { graph.replay(stream_.get()); });
 }
 
 double Benchmark::time_library(size_t step, const Selection& selection, const Selection& baseline,

@@ -29,6 +29,10 @@ class Benchmark {
   /// The `baseline`, which takes `baseline_time`, keeps the GPU busy while the calls are queued.
   double time_library(size_t step, const Selection& selection, const Selection& baseline,
                       double baseline_time);
+  /// The whole program, with a selection for each step.
+  CallGraph graph_of(std::span<const Selection> selections);
+  /// The microseconds of a replay that follows another.
+  double time(const CallGraph& graph);
   /// Enough for a steady time, and few enough that no request waits long.
   static int repeats_for(double microseconds);
   /// Whether the two write the same values, to the rounding of their dtypes.

@@ -3,19 +3,25 @@
 #include <algorithm>
 #include <cstdio>
 #include <set>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/os/environment.h"
+#include "base/text.h"
 #include "cuda/tune/benchmark.h"
+#include "cuda/tune/whole_plan.h"
 
 namespace subito::cuda {
 namespace {
 
 /// Steps that do the same work at the same sizes, and have the same choices of code for it.
 struct Problem {
-  std::vector<size_t> steps;
-  std::vector<Choice> choices;  ///< The generic one first. Just one, once the winner is known.
-  std::vector<Selection> candidates;
+  std::vector<size_t> steps{};
+  Choice generic;
+  /// All of them, with the generic one first; or once they have been timed, the finalists.
+  std::vector<Choice> choices;
+  bool is_timed = false;
+  std::vector<Selection> candidates{};  ///< One for each choice.
 };
 
 std::string to_text(const Choice& choice) {
@@ -43,10 +49,28 @@ std::string key_for(const Kernel& kernel, Symbols symbols, std::span<const Choic
   return fingerprint(text);
 }
 
-std::vector<Choice> still_open(std::vector<Choice> choices,
-                               const std::optional<std::string>& saved) {
-  const auto winner = std::ranges::find(choices, saved.value_or(""), to_text);
-  return winner != choices.end() ? std::vector{*winner} : choices;
+std::string to_lines(std::span<const Choice> choices) {
+  return join(choices, "\n", [](const Choice& choice) { return to_text(choice); });
+}
+
+std::vector<std::string> lines_of(const std::optional<std::string>& text) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text.value_or(""));
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+/// Leaves only these choices, if the problem has them all.
+bool keep_choices(Problem& problem, std::span<const std::string> saved) {
+  std::vector<Choice> kept;
+  for (const std::string& line : saved) {
+    const auto found = std::ranges::find(problem.choices, line, to_text);
+    if (found == problem.choices.end()) return false;
+    kept.push_back(*found);
+  }
+  if (kept.empty()) return false;
+  problem.choices = std::move(kept);
+  return problem.is_timed = true;
 }
 
 void load_candidates(std::map<std::string, Problem>& problems, const CudaProgram& program,
@@ -97,6 +121,49 @@ void report(const Kernel& kernel, Symbols symbols, const Problem& problem,
   fmt::print(stderr, "{}\n", text);
 }
 
+/// Leaves the few fastest that give the generic kernel's results, and that kernel.
+void keep_finalists(Benchmark& benchmark, Problem& problem,
+                    const std::vector<std::pair<double, size_t>>& times, bool checks_all,
+                    Counters& counters) {
+  constexpr size_t kMostFinalists = 5;
+  constexpr double kNearly = 1.3;
+  std::vector<Selection> finalists;
+  double best = 0;
+  for (const auto& [microseconds, candidate] : times) {
+    const bool is_near =
+        finalists.empty() || (finalists.size() < kMostFinalists && microseconds < kNearly * best);
+    if (candidate != 0 && (is_near || checks_all) &&
+        !benchmark.agree(problem.steps[0], problem.candidates[0], problem.candidates[candidate])) {
+      ++counters.candidates_rejected;
+    } else if (is_near || candidate == 0) {
+      if (finalists.empty()) best = microseconds;
+      finalists.push_back(problem.candidates[candidate]);
+    }
+  }
+  problem.candidates = std::move(finalists);
+  problem.choices.clear();
+  for (const Selection& finalist : problem.candidates) problem.choices.push_back(finalist.choice);
+  problem.is_timed = true;
+}
+
+/// Of the problems that still have a choice, and that no library has taken. The largest come first.
+std::vector<Finalists> finalists_of(const std::map<std::string, Problem>& problems,
+                                    std::span<const Selection> plan) {
+  std::vector<Finalists> all;
+  for (const auto& [key, problem] : problems) {
+    const auto generic = std::ranges::find(problem.choices, problem.generic);
+    const auto is_own = [&](size_t step) { return !plan[step].library; };
+    if (problem.choices.size() > 1 && generic != problem.choices.end() &&
+        std::ranges::all_of(problem.steps, is_own)) {
+      all.push_back({problem.steps, problem.candidates,
+                     static_cast<size_t>(generic - problem.choices.begin())});
+    }
+  }
+  std::ranges::stable_sort(all, std::greater(),
+                           [](const Finalists& it) { return it.steps.size(); });
+  return all;
+}
+
 }  // namespace
 
 std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbols,
@@ -108,17 +175,25 @@ std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbol
       fmt::format("tuning {} {} ", budget.gpu().info().name, modules.compiler().identity());
   std::map<std::string, Problem> problems;
   std::map<size_t, decltype(problems)::iterator> problem_of;
+  std::string all_keys = "plan ";
   for (size_t step = 0; step < program.step_count(); ++step) {
     if (!program.schedule().steps[step].runs_at(symbols)) continue;
     const Kernel& kernel = program.kernel(step);
     std::vector<Choice> choices = all_choices(kernel, symbols);
     const auto [found, is_new] = problems.try_emplace(key_for(kernel, symbols, choices, setting));
-    if (is_new) {
-      found->second.choices =
-          still_open(std::move(choices), dumps ? std::nullopt : cache.read(found->first));
-    }
+    if (is_new) found->second = {.generic = choices[0], .choices = std::move(choices)};
     found->second.steps.push_back(step);
     problem_of[step] = found;
+    all_keys += found->first;
+  }
+  // The cache has a winner for each problem of a plan, and the finalists of a problem in any plan.
+  const std::string plan_key = fingerprint(all_keys);
+  const std::vector<std::string> winners = lines_of(dumps ? std::nullopt : cache.read(plan_key));
+  const bool is_decided = winners.size() == problems.size();
+  for (auto winner = winners.begin(); auto& [key, problem] : problems) {
+    if (dumps || (is_decided && keep_choices(problem, {winner++, 1}))) continue;
+    problem.is_timed =
+        problem.choices.size() == 1 || keep_choices(problem, lines_of(cache.read(key)));
   }
   if (progress) progress(0, program.step_count());
   load_candidates(problems, program, modules, stop);
@@ -135,24 +210,31 @@ std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbol
   for (const auto& [step, entry] : problem_of) {
     auto& [key, problem] = *entry;
     if (stop.stop_requested()) fail(ErrorCode::Cancelled, "tuning was stopped");
-    if (benchmark && step == problem.steps[0] && is_open(*entry)) {
+    if (benchmark && !problem.is_timed) {
       const auto times = race(*benchmark, problem, stop);
       if (dumps) report(program.kernel(step), symbols, problem, times);
-      const auto is_right = [&](const auto& timed) {
-        return timed.second == 0 ||
-               benchmark->agree(step, problem.candidates[0], problem.candidates[timed.second]);
-      };
-      const auto winner = std::ranges::find_if(times, is_right);
-      budget.counters().candidates_rejected +=
-          dumps ? std::ssize(times) - std::ranges::count_if(times, is_right)
-                : winner - times.begin();
-      problem.candidates = {Selection(problem.candidates[winner->second])};
-      cache.write(key, to_text(problem.candidates[0].choice));
+      keep_finalists(*benchmark, problem, times, dumps, budget.counters());
+      cache.write(key, to_lines(problem.choices));
     }
     const Selection& own = problem.candidates[0];
     selections[step] = benchmark ? libraries.decide(*benchmark, step, own) : own;
     if (benchmark) benchmark->run(step, own);
     if (progress && step + 1 < program.step_count()) progress(step + 1, program.step_count());
+  }
+  if (const std::vector<Finalists> all = finalists_of(problems, selections);
+      benchmark && !all.empty()) {
+    tune_whole_plan(*benchmark, all, selections, stop);
+    std::vector<Choice> chosen;
+    for (const auto& [key, problem] : problems) {
+      const Selection& selection = selections[problem.steps[0]];
+      chosen.push_back(selection.library ? problem.choices[0] : selection.choice);
+      if (dumps && chosen.back() != problem.choices[0]) {
+        const Kernel& kernel = program.kernel(problem.steps[0]);
+        fmt::print(stderr, "in the whole plan, {}: {}\n", kernel.describe(symbols),
+                   kernel.describe(chosen.back()));
+      }
+    }
+    cache.write(plan_key, to_lines(chosen));
   }
   if (progress) progress(program.step_count(), program.step_count());
   return selections;

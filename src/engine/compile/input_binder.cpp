@@ -22,6 +22,11 @@ bool Equalities::unite(Key a, Key b) {
   return true;
 }
 
+bool Equalities::is_united(Key key) const {
+  return std::ranges::any_of(
+      parents_, [&](const auto& link) { return link.first == key || link.second == key; });
+}
+
 Equalities::Key Equalities::leader(Key key) const {
   Key root = key;
   while (parents_.contains(root)) root = parents_.at(root);
@@ -75,11 +80,11 @@ bool InputBinder::holds_sizes(ir::Value input) const {
   return kind == SlotValue::Kind::Sizes || kind == SlotValue::Kind::Constant;
 }
 
-std::vector<Dim> InputBinder::elements(ir::Value input) {
+std::vector<Dim> InputBinder::elements(ir::Value input, bool has_either_sign) {
   Source& source = source_of(input);
   if (source.elements.empty() && frame_.tensor(source.slot).size() > 0) {
     source.elements = probe(source.slot, &Source::elements, to_ints(read(source.slot)),
-                            frame_.get(source.slot).fixed_elements);
+                            frame_.get(source.slot).fixed_elements, has_either_sign);
   }
   return to_dims(source.elements);
 }
@@ -121,7 +126,7 @@ std::vector<Dim> InputBinder::to_dims(const std::vector<Probe>& probes) const {
       dims.emplace_back(probe.value);
     } else {
       const Dim& symbol = symbols_.at(static_cast<int>(probe.value)).dim;
-      dims.push_back(probe.kind == Probe::Kind::Negative ? -1 - symbol : symbol);
+      dims.push_back(probe.number_of(symbol));
     }
   }
   return dims;
@@ -150,7 +155,7 @@ bool InputBinder::stays_constant(Slot slot) const {
 }
 
 std::vector<Probe> InputBinder::probe(Slot slot, Probes which, std::span<const int64_t> numbers,
-                                      uint64_t fixed_hints) {
+                                      uint64_t fixed_hints, bool has_either_sign) {
   const bool of_elements = which == &Source::elements;
   const bool of_flags = of_elements && frame_.tensor(slot).dtype() == DType::Bool;
   std::vector<Probe> probes;
@@ -164,8 +169,13 @@ std::vector<Probe> InputBinder::probe(Slot slot, Probes which, std::span<const i
         (hinted && was_always(slot, which, numbers.size(), index, number))) {
       probes.push_back({Probe::Kind::Fixed, number});
     } else {
-      probes.push_back(
-          {number < 0 ? Probe::Kind::Negative : Probe::Kind::Symbol, symbol_for(key, example)});
+      Probe probe{number < 0 ? Probe::Kind::Negative : Probe::Kind::Symbol};
+      // A number that is known to equal another keeps the plain form, in which they share a symbol.
+      if (has_either_sign && number >= -Probe::kBias && number < INT32_MAX &&
+          !equalities_.is_united(key))
+        probe.kind = Probe::Kind::Signed;
+      probe.value = symbol_for(key, probe.symbol_of(number));
+      probes.push_back(probe);
     }
   }
   return probes;

@@ -34,6 +34,7 @@ class Equalities {
 
   /// The key that stands for all that are equal to this one.
   Key leader(Key key) const;
+  bool is_united(Key key) const;
   bool is_fixed(Key key) const { return fixed_.contains(leader(key)); }
 
  private:
@@ -58,8 +59,9 @@ class InputBinder {
   bool holds_integers(ir::Value input) const;
   /// Whether, more than that, they were worked out from sizes and constants.
   bool holds_sizes(ir::Value input) const;
-  /// The elements of an input of constant shape, as symbols.
-  std::vector<ir::Dim> elements(ir::Value input);
+  /// The elements of an input of constant shape, as symbols. A variant is for their signs, unless
+  /// each `has_either_sign`.
+  std::vector<ir::Dim> elements(ir::Value input, bool has_either_sign = false);
   /// Specialises the variant to the input's contents, and returns them.
   Tensor pin(ir::Value input);
 
@@ -82,7 +84,7 @@ class InputBinder {
   const Tensor& read(Slot slot);
   bool stays_constant(Slot slot) const;
   std::vector<Probe> probe(Slot slot, Probes which, std::span<const int64_t> numbers,
-                           uint64_t fixed_hints);
+                           uint64_t fixed_hints, bool has_either_sign = false);
   bool was_always(Slot slot, Probes which, size_t count, size_t index, int64_t number) const;
   int symbol_for(Equalities::Key key, int64_t example);
 

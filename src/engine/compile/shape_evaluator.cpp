@@ -136,7 +136,7 @@ class Application {
   }
 
   Elements operator()(const ir::Scan& op) const {
-    if (is_float(value_.dtype())) throw NotSymbolic{};
+    if (is_float(value_.dtype()) || op.down_columns) throw NotSymbolic{};
     Number total;
     return generate([&](const Point& point, size_t flat) {
       const Number& element = (*operands_[0])[flat];

@@ -25,6 +25,19 @@ bool looks_like_setting(ir::Value input) {
   return count <= 1 || (input.dtype() != DType::Bool && input.rank() == 1 && count <= 8);
 }
 
+/// Whether the input is one number that is subtracted on the way to `value`. Such a coordinate, as
+/// of a box's corner, may lie on either side of zero.
+bool is_origin(ir::Value input, ir::Value value) {
+  const auto subtracts_it = [&](ir::Value step) {
+    if (!step.as<ir::Pointwise>() || step.as<ir::Pointwise>()->fn != ir::Fn::Sub) return false;
+    ir::Value term = step.operand(1);
+    while (ir::is_alias(term) || term.as<ir::Cast>()) term = term.operand(0);
+    return term == input;
+  };
+  return ir::product(input.shape()) == 1 &&
+         std::ranges::any_of(ir::ancestors({&value, 1}), subtracts_it);
+}
+
 }  // namespace
 
 std::vector<Dim> ValueResolver::dims(ir::Value value, const Asker& asker) {
@@ -62,8 +75,11 @@ const Elements* ValueResolver::guess(ir::Value value, const Asker& asker) {
   const auto bind = [&](ir::Value input) {
     const bool is_own = std::ranges::find(asker.inputs, std::optional(input)) != asker.inputs.end();
     const bool wanted = is_own || binder_.holds_sizes(input) || looks_like_setting(input);
-    return wanted && binder_.holds_integers(input) ? std::optional(binder_.elements(input))
-                                                   : std::nullopt;
+    const bool has_either_sign =
+        wanted && !is_own && !binder_.holds_sizes(input) && is_origin(input, value);
+    return wanted && binder_.holds_integers(input)
+               ? std::optional(binder_.elements(input, has_either_sign))
+               : std::nullopt;
   };
   return sizes_.evaluate(value, bind, /*may_guess=*/true);
 }

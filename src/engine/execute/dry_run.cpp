@@ -30,6 +30,15 @@ Tensor DryRun::holding(const Tensor& contents) {
                       std::make_shared<Tensor>(contents));
 }
 
+Tensor DryRun::input_like(const Tensor& placeholder) {
+  constexpr int64_t kMostScales = 8;
+  if (!is_float(placeholder.dtype()) || placeholder.size() > kMostScales) {
+    return allocate(placeholder.dtype(), placeholder.shape());
+  }
+  return holding(make_tensor(placeholder.dtype(), placeholder.shape(),
+                             std::vector<int64_t>(placeholder.size(), 1)));
+}
+
 void DryRun::copy(const Tensor& from, const Tensor& to, const RowCopy& /*rows*/) {
   count_step();
   if (!on_host(to)) return;

@@ -21,6 +21,8 @@ class DryRun final : public Context {
 
   /// A tensor on this device that reads as the given one.
   static Tensor holding(const Tensor& contents);
+  /// An input of that type. A few floats are likely scales, and read as ones.
+  Tensor input_like(const Tensor& placeholder);
 
   Tensor allocate(DType dtype, std::vector<int64_t> shape) override;
   void run(const std::shared_ptr<const Program>& /*program*/, std::span<const int64_t> /*symbols*/,

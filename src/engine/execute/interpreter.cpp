@@ -92,7 +92,7 @@ std::vector<Value> Interpreter::run(const Plan& plan, std::span<const Binding> i
 }
 
 bool Interpreter::trim() {
-  frame_.context().trim();
+  frame_.trim();
   return std::exchange(has_run_since_trim_, false);
 }
 
@@ -114,8 +114,7 @@ void Interpreter::rehearse(const Plan& plan, std::span<const Binding> inputs) {
   for (const auto& [slot, held] : inputs) {
     const Tensor& tensor = as_tensor(held.value);
     if (tensor.dtype() == DType::String) return;
-    frame_.set(slot, {frame_.allocate(tensor.dtype(), tensor.shape()), SlotValue::Kind::Data,
-                      held.fixed_axes});
+    frame_.set(slot, {dry_run_->input_like(tensor), SlotValue::Kind::Data, held.fixed_axes});
   }
   execute(plan.main);
 }

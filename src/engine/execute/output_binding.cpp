@@ -135,7 +135,7 @@ Tensor OutputBinding::destination(size_t index, DType dtype, const std::vector<i
          to_string(request.into->shape()));
   }
   if (request.device == frame_.device()) return frame_.allocate(dtype, shape);
-  return {dtype, shape};
+  return frame_.allocate_on_host(dtype, shape);
 }
 
 Tensor OutputBinding::deliver(size_t index, const Tensor& tensor) {

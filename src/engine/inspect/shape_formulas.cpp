@@ -84,12 +84,13 @@ Texts ShapeFormulas::add_segment(const Variant& variant, std::span<const int64_t
     for (size_t index = 0; index < probes.size(); ++index) {
       const auto [kind, symbol] = probes[index];
       if (kind == Probe::Kind::Fixed || !formulas[symbol].empty()) continue;
-      const bool is_negative = kind == Probe::Kind::Negative;
+
       const std::string number =
           known != nullptr && known->size() == probes.size()
               ? (*known)[index]
-              : define(new_name(index), is_negative ? -1 - symbols[symbol] : symbols[symbol]);
-      formulas[symbol] = is_negative ? "-1-" + as_factor(number) : number;
+              : define(new_name(index), probes[index].number_of(symbols[symbol]).constant());
+      formulas[symbol] = kind == Probe::Kind::Negative ? "-1-" + as_factor(number) : number;
+      if (kind == Probe::Kind::Signed) formulas[symbol] += fmt::format("+{}", Probe::kBias);
     }
   };
   for (const Source& source : variant.sources) {

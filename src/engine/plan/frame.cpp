@@ -4,8 +4,10 @@
 #include <cstring>
 #include <utility>
 
+#include "base/checked.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/os/virtual_memory.h"
 
 namespace subito::engine {
 namespace {
@@ -132,6 +134,19 @@ void Frame::make_resident(Slot slot) {
 Tensor Frame::allocate(DType dtype, std::vector<int64_t> shape) {
   if (dtype == DType::String) return {dtype, std::move(shape)};
   return context_->allocate(dtype, std::move(shape));
+}
+
+Tensor Frame::allocate_on_host(DType dtype, std::vector<int64_t> shape) {
+  const int64_t bytes =
+      checked_mul(checked_product(shape), static_cast<int64_t>(element_size(dtype)));
+  if (dtype == DType::String || std::cmp_less(bytes, kHugePage)) return {dtype, std::move(shape)};
+  const std::shared_ptr<std::byte> memory = host_pages_.allocate(bytes);
+  return Tensor::wrap(dtype, std::move(shape), memory.get(), Device::cpu(), memory);
+}
+
+void Frame::trim() {
+  context_->trim();
+  host_pages_ = {};
 }
 
 void Frame::copy(const Tensor& from, const Tensor& to, const RowCopy& rows, Slot slot) {

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/os/pages.h"
 #include "engine/plan/observer.h"
 #include "engine/plan/plan.h"
 #include "runtime/backend.h"
@@ -60,6 +61,9 @@ class Frame {
 
   /// On the device, except that strings are always on the host.
   Tensor allocate(DType dtype, std::vector<int64_t> shape);
+  /// For a GPU's result. Fresh pages would take longer to fault in than to fill.
+  Tensor allocate_on_host(DType dtype, std::vector<int64_t> shape);
+  void trim();
   void copy(const Tensor& from, const Tensor& to, const RowCopy& rows, Slot slot = kOmitted);
   void copy(const Tensor& from, const Tensor& to, Slot slot = kOmitted) {
     copy(from, to, {.width = from.byte_size()}, slot);
@@ -78,6 +82,7 @@ class Frame {
   std::unique_ptr<Context> context_;
   Device device_;
   Counters& counters_;
+  PageCache host_pages_;
   ThreadPool* thread_pool_;
   const Plan* plan_ = nullptr;
   Observer* observer_ = nullptr;

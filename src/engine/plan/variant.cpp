@@ -15,7 +15,7 @@ bool bind_numbers(std::span<const Probe> probes, std::span<const int64_t> number
                   std::span<int64_t> symbols) {
   return std::ranges::equal(probes, numbers, [&](const Probe& probe, int64_t number) {
     if (probe.kind == Probe::Kind::Fixed) return number == probe.value;
-    const int64_t value = probe.kind == Probe::Kind::Negative ? -1 - number : number;
+    const int64_t value = probe.symbol_of(number);
     if (value < 0 || value > ir::Dim::kLargestSymbol) return false;
     int64_t& symbol = symbols[probe.value];
     if (symbol == kUnbound) symbol = value;

@@ -19,7 +19,21 @@ struct Probe {
     Fixed,     ///< The number is `value`.
     Symbol,    ///< The number is the symbol with index `value`.
     Negative,  ///< Symbols are not negative, so the number is -1 minus the symbol.
+    Signed,    ///< The number is the symbol minus `kBias`, and so may have either sign.
   };
+  /// Small, since formulas multiply it out.
+  static constexpr int64_t kBias = 4096;
+
+  /// The symbol's value for a number, and the reverse.
+  int64_t symbol_of(int64_t number) const {
+    if (kind == Kind::Signed) return std::min(number, ir::Dim::kLargestSymbol) + kBias;
+    return kind == Kind::Negative ? -1 - number : number;
+  }
+  ir::Dim number_of(const ir::Dim& symbol) const {
+    if (kind == Kind::Signed) return symbol - kBias;
+    return kind == Kind::Negative ? -1 - symbol : symbol;
+  }
+
   Kind kind = Kind::Fixed;
   int64_t value = 0;
   bool operator==(const Probe&) const = default;

@@ -4,19 +4,6 @@
 #include <limits>
 
 namespace subito::onnx {
-namespace {
-
-constexpr int64_t kLow32Bits = 0xffffffff;
-
-/// An int32 that is ordered as the float32 `x` is, with both zeros equal and NaN on top.
-Value ordered_bits(Value x) {
-  constexpr int32_t kLargest = std::numeric_limits<int32_t>::max();
-  const Value bits = cast(x, DType::Int32, ir::Cast::Mode::Bits);
-  const Value magnitude = bits & kLargest;
-  return select(is_nan(x), kLargest, select(bits < 0, -magnitude, magnitude));
-}
-
-}  // namespace
 
 Value apply_number(Fn fn, Value x, double number) {
   if (is_integer(x.dtype()) && number == std::trunc(number) && std::abs(number) < 0x1p63) {
@@ -39,18 +26,15 @@ Value drop_axes(Value x, const std::vector<int>& axes) {
 }
 
 Value extreme_position(Fn fn, Value x, int axis, bool last) {
-  const Value position = iota(x.graph(), x.shape(), axis);
-  // A second pass that looks for the extreme could miss it, as a float32-family value may be
-  // rounded in one kernel and not in another. So value and position are reduced as one key.
+  constexpr int64_t kLongRow = 256;
   if (ir::in_float32_family(x.dtype()) &&
-      x.graph().assumptions().at_most(x.dim(axis), kLow32Bits)) {
-    const Value wide = in_register_type(x);
-    const Value merit = cast(ordered_bits(fn == Fn::Max ? wide : -wide), DType::Int64);
-    const Value key =
-        pointwise(Fn::ShiftLeft, {merit, 32}) | (last ? position : position ^ kLow32Bits);
-    const Value best = reduce(Fn::Max, key, {axis});
-    return (last ? best : ~best) & kLow32Bits;
+      x.graph().assumptions().at_most(x.dim(axis), UINT32_MAX)) {
+    const Value merit = fn == Fn::Max ? x : -x;
+    const bool is_long_row = !last && axis + 1 == x.rank() && x.dim(axis).lower_bound() >= kLongRow;
+    return is_long_row ? sorted_positions(merit, axis, 1, true)
+                       : position_of_largest(merit, axis, last);
   }
+  const Value position = iota(x.graph(), x.shape(), axis);
   Value wins = equal(x, reduce(fn, x, {axis}));
   if (is_float(x.dtype())) wins = wins | is_nan(x);
   if (last) return reduce(Fn::Max, select(wins, position, 0), {axis});

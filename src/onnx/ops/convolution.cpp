@@ -142,13 +142,33 @@ Results deform_conv(NodeImporter& node) {
     samples.push_back(linear_taps({usual + shift.whole, shift.fraction}));
   }
 
-  Shape shape = shared;
-  shape[2] = channels;
-  const Value x = reshape(conv.x, joined({batch, groups, channels}, sizes_from(conv.x, 2)));
-  Value patches =
-      interpolate(x, joined({0, 1, 2}, std::vector(rank, ir::kIndexed)), samples, shape);
-  if (node.has_input(4)) patches = patches * reshape(per_tap(4, 1, "the mask"), shared);
-  return add_vector(node, weigh_patches(conv, cast(patches, x.dtype())), 1, 3);
+  // The patches are [N, output..., taps..., groups, channels], so channels share their indices.
+  const std::vector<int> order = joined(joined({0}, axis_range(3 + rank, 3 + 2 * rank)),
+                                        joined(axis_range(3, 3 + rank), {1, 2}));
+  const auto in_order = [&](Value x) { return transpose(broadcast_to(x, shared), order); };
+  for (Taps& along : samples) {
+    for (Tap& tap : along) tap = {in_order(tap.index), in_order(*tap.weight)};
+  }
+  const Shape shape =
+      joined(joined({batch}, output), joined(tap_counts(window), {groups, channels}));
+  const Value x = reshape(move_axis(conv.x, 1, -1),
+                          joined(joined({batch}, sizes_from(conv.x, 2)), {groups, channels}));
+  const std::vector<int> follows =
+      joined(joined({0}, std::vector(rank, ir::kIndexed)), {1 + 2 * rank, 2 + 2 * rank});
+  Value patches = interpolate(x, follows, samples, shape);
+  if (node.has_input(4)) patches = patches * in_order(reshape(per_tap(4, 1, "the mask"), shared));
+
+  const Dim rows = batch * product(output);
+  const Dim depth = conv.weights.dim(2);
+  const Value a =
+      move_axis(reshape(cast(patches, x.dtype()), {rows, taps, conv.groups(), depth}), 2, 0);
+  const Value b = transpose(
+      reshape(conv.weights, {conv.groups(), conv.weights.dim(1), depth, taps}), {0, 3, 2, 1});
+  const Value y = matmul(reshape(a, {conv.groups(), rows, taps * depth}),
+                         reshape(b, {conv.groups(), taps * depth, conv.weights.dim(1)}));
+  const Value last =
+      reshape(move_axis(y, 0, 1), joined(joined({batch}, output), {conv.output_channels()}));
+  return add_vector(node, move_axis(last, -1, 1), 1, 3);
 }
 
 Results col2im(NodeImporter& node) {

@@ -1,18 +1,13 @@
-// Operators on boxes. MaxRoiPool works on [regions, C, rows, columns, samples down, samples
-// across], with as many samples as the largest bin needs.
+// Operators on boxes.
 #include <algorithm>
-#include <array>
 
 #include "onnx/ops/families.h"
-#include "onnx/ops/interpolation.h"
+
 #include "onnx/ops/layers.h"
 
 namespace subito::onnx {
 namespace {
 
-constexpr int kRank = 6;
-constexpr int kBinAxis = 2;
-constexpr int kSampleAxis = 4;
 constexpr int64_t kMostBins = 65536;
 constexpr int64_t kMostSamples = 1024;
 
@@ -33,18 +28,15 @@ Value region_table(NodeImporter& node, int64_t columns) {
                       "rois");
 }
 
-Value per_region(Value table, int64_t column) {
-  return along_axis(pick(table, 1, column), 0, kRank);
-}
-
 // The lookup makes an index outside the batch fail the run.
 Value checked_images(Value x, Value indices) {
   return take(iota(x.graph(), {x.dim(0)}, 0), indices, 0);
 }
 
-Value largest_count(Value down, Value across) {
-  const std::vector<int> all = axis_range(0, kRank);
-  return reshape(relu(maximum(reduce(Fn::Max, down, all), reduce(Fn::Max, across, all))), {});
+Value pool_regions(Value x, const ir::RoiAlign& op, Value regions, Value images) {
+  const Value pooled =
+      x.graph().add(op, {move_axis(widen(x), 1, -1), regions, checked_images(x, images)});
+  return cast(move_axis(pooled, -1, 1), x.dtype());
 }
 
 Results roi_align(NodeImporter& node) {
@@ -65,45 +57,19 @@ Results roi_align(NodeImporter& node) {
   const Value regions = region_table(node, 4);
   const Value indices = expect_shape(expect_integer(node.input(2), "batch_indices"),
                                      {regions.dim(0)}, "batch_indices");
-  const Value pooled =
-      node.graph().add(op, {move_axis(widen(x), 1, -1), regions, checked_images(x, indices)});
-  return cast(move_axis(pooled, -1, 1), x.dtype());
+  return pool_regions(x, op, regions, indices);
 }
 
 Results max_roi_pool(NodeImporter& node) {
   const Value x = feature_map(node);
-  const Shape counts = bin_counts(node.attribute<std::vector<int64_t>>("pooled_shape"));
+  const Shape bins = bin_counts(node.attribute<std::vector<int64_t>>("pooled_shape"));
   const Value table = region_table(node, 5);
-  const Value scaled = table * node.real("spatial_scale", 1);
-  const Value corners = select(scaled < 0, ceil(scaled - 0.5), floor(scaled + 0.5));
-
-  std::array<Value, 2> first;
-  std::array<Value, 2> length;
-  for (int a = 0; a < 2; ++a) {
-    const Value start = per_region(corners, 2 - a);
-    const Value size = maximum(per_region(corners, 4 - a) - start + 1, 1) / counts[a];
-    const Value bin = cast(count_along(node.graph(), counts[a], kBinAxis + a, kRank), size.dtype());
-    const auto edge = [&](Value at) {
-      return clamp(cast(start + at, DType::Int64), 0, x.dim(2 + a));
-    };
-    first[a] = edge(floor(bin * size));
-    length[a] = edge(ceil((bin + 1) * size)) - first[a];
-  }
-  const Dim samples = node.read_back(largest_count(length[0], length[1]), {}).size;
-
-  // A bin with fewer elements than that reads its last one again.
-  std::array<Taps, 3> taps;
-  taps[0] = {{along_axis(checked_images(x, cast(pick(table, 1, 0), DType::Int64)), 0, kRank)}};
-  for (int a = 0; a < 2; ++a) {
-    const Value step = count_along(node.graph(), samples, kSampleAxis + a, kRank);
-    taps[1 + a] = {{first[a] + minimum(step, length[a] - 1)}};
-  }
-  const Value values =
-      interpolate(x, {ir::kIndexed, 1, ir::kIndexed, ir::kIndexed}, taps,
-                  {table.dim(0), x.dim(1), counts[0], counts[1], samples, samples});
-  const Value largest = reduce(Fn::Max, values, {kSampleAxis, kSampleAxis + 1});
-  const Value pooled = select((length[0] > 0) & (length[1] > 0), largest, 0);
-  return cast(squeeze(squeeze(pooled, -1), -1), x.dtype());
+  const ir::RoiAlign op{.rows = static_cast<int>(bins[0].constant()),
+                        .columns = static_cast<int>(bins[1].constant()),
+                        .scale = static_cast<float>(node.real("spatial_scale", 1)),
+                        .takes_max = true,
+                        .of_pixels = true};
+  return pool_regions(x, op, slice(table, 1, 1, 4), cast(pick(table, 1, 0), DType::Int64));
 }
 
 // A row of (image, class, box) for each box that `Nms` kept.

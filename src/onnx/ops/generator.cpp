@@ -84,8 +84,11 @@ Value diagonal_of(Value x) {
 
 Results eye_like(NodeImporter& node) {
   const Value x = expect_rank(node.input(0), 2, "the input");
-  return cast(equal(diagonal_of(x), node.integer("k", 0)),
-              dtype_argument(node, "dtype", x.dtype()));
+  const DType dtype = dtype_argument(node, "dtype", x.dtype());
+  const Value columns = iota(node.graph(), {x.dim(0)}, 0) + node.integer("k", 0);
+  return scatter(full(node.graph(), dtype, x.shape(), 0),
+                 full(node.graph(), dtype, columns.shape(), 1), {columns},
+                 {{0, ir::kIndexed}, ir::OutOfRange::Skip});
 }
 
 Results trilu(NodeImporter& node) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <ranges>
 
 #include "base/checked.h"
 #include "onnx/ops/families.h"
@@ -84,6 +85,16 @@ Value binary_search(Value sorted, Value begin, Value end, int64_t most, Value wa
   return select((at < end) & equal(look_up(sorted, at), wanted), at, -1);
 }
 
+/// The same among the roots, at one lookup if their tokens are a vocabulary's small numbers.
+std::optional<Value> find_root(const Trie& trie, Value wanted) {
+  constexpr int64_t kMostPerRoot = 16;
+  const int64_t last = trie.tokens[trie.roots - 1];
+  if (trie.tokens[0] < 0 || last >= kMostPerRoot * trie.roots) return std::nullopt;
+  Numbers ranks(last + 1);
+  for (int64_t root = 0; root < trie.roots; ++root) ranks[trie.tokens[root]] = root + 1;
+  return look_up(table(wanted.graph(), ranks), wanted) - 1;
+}
+
 /// How often each n-gram of the pool occurs in each row: int32 [N, entries].
 Value count_grams(NodeImporter& node, Value rows, const Trie& trie) {
   const auto shortest = node.attribute<int64_t>("min_gram_length");
@@ -107,7 +118,9 @@ Value count_grams(NodeImporter& node, Value rows, const Trie& trie) {
   Value counts = full(graph, DType::Int32, {rows.dim(0), trie.entries}, 0);
   for (int64_t length = 1; length <= std::min(longest, std::ssize(trie.widest)); ++length) {
     const Value next = take(rows, positions, 1, ir::OutOfRange::Skip);
-    const Value found = binary_search(tokens, begin, end, trie.widest[length - 1], next);
+    const std::optional<Value> root = length == 1 ? find_root(trie, next) : std::nullopt;
+    const Value found =
+        root ? *root : binary_search(tokens, begin, end, trie.widest[length - 1], next);
     const Value reached = select(positions < width, found, -1);
     if (length >= shortest) {
       counts = scatter(counts, full(graph, DType::Int32, reached.shape(), 1),
@@ -154,9 +167,12 @@ Results tf_idf_vectorizer(NodeImporter& node) {
   const Value rows = x.rank() == 1 ? unsqueeze(x, 0) : x;
   const Value values = weigh(node, count_grams(node, rows, trie), columns.size());
   const Shape shape{rows.dim(0), checked_add(std::ranges::max(columns), 1)};
-  const Value y = scatter(full(node.graph(), DType::Float32, shape, 0), values,
-                          {slice(table(node.graph(), columns), 0, 0, trie.entries)},
-                          {{0, ir::kIndexed}, ir::OutOfRange::Skip, Fn::Add});
+  const bool is_in_order = shape[1] == trie.entries &&
+                           std::ranges::equal(columns, std::views::iota(int64_t{0}, trie.entries));
+  const Value y = is_in_order ? values
+                              : scatter(full(node.graph(), DType::Float32, shape, 0), values,
+                                        {slice(table(node.graph(), columns), 0, 0, trie.entries)},
+                                        {{0, ir::kIndexed}, ir::OutOfRange::Skip, Fn::Add});
   return x.rank() == 1 ? squeeze(y, 0) : y;
 }
 

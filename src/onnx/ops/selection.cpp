@@ -22,9 +22,10 @@ Value place(Value values, Value places, const Dim& fill, std::optional<Fn> combi
 }
 
 Value true_positions(NodeImporter& node, Value mask) {
-  const Value places = select(mask, scan(Fn::Add, cast(mask, DType::Int64), 0) - 1, -1);
-  const Value packed = place(iota(node.graph(), mask.shape(), 0), places, 0);
-  const auto [count, kept] = node.read_back(count_true(mask), {packed});
+  const Value so_far = scan(Fn::Add, cast(mask, DType::Int64), 0);
+  const Value packed = place(iota(node.graph(), mask.shape(), 0), select(mask, so_far - 1, -1), 0);
+  const Value all = take(so_far, size_value(node.graph(), mask.dim(0) - 1), 0, kSkip);
+  const auto [count, kept] = node.read_back(all, {packed});
   return slice(kept[0], 0, 0, count);
 }
 

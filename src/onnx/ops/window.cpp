@@ -216,7 +216,8 @@ Value fold(Value patches, const Window& window) {
     const Value offset =
         window_index(patches.graph(), window, a, axis.pad_before, 1, -Dim(axis.dilation));
     const Value source = offset / axis.stride;
-    sources.push_back(select(equal(source * axis.stride, offset), source, -1));
+    sources.push_back(axis.stride == 1 ? offset
+                                       : select(equal(source * axis.stride, offset), source, -1));
   }
   const Shape image = joined({patches.dim(0), patches.dim(1)}, output_sizes(window));
   const std::vector<int> tap_axes = axis_range(static_cast<int>(image.size()), patches.rank());
@@ -224,7 +225,23 @@ Value fold(Value patches, const Window& window) {
       joined({0, 1}, joined(std::vector(window.size(), ir::kIndexed), tap_axes));
   const Value terms =
       gather(patches, follows, sources, joined(image, tap_counts(window)), ir::OutOfRange::Skip);
-  return reshape(reduce(terms.dtype() == DType::Bool ? Fn::Max : Fn::Add, terms, tap_axes), image);
+  const Fn fn = terms.dtype() == DType::Bool ? Fn::Max : Fn::Add;
+  constexpr int64_t kFewTaps = 16;
+  const int64_t taps = product(tap_counts(window)).constant();
+  if (taps > kFewTaps) return reshape(reduce(fn, terms, tap_axes), image);
+  // A few taps are a sum of as many gathers, each of which reads whole runs.
+  std::optional<Value> total;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    ir::View one = whole_view(terms);
+    one.axes.resize(image.size());
+    for (int64_t rest = tap; const int axis : tap_axes) {
+      one.starts[axis] = rest % terms.dim(axis).constant();
+      rest /= terms.dim(axis).constant();
+    }
+    const Value term = view(terms, std::move(one));
+    total = total ? pointwise(fn, {*total, term}) : term;
+  }
+  return *total;
 }
 
 }  // namespace subito::onnx

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "onnx/flex_attention.h"
 #include "onnx/reader/dependencies.h"
+#include "onnx/reader/repeated_masks.h"
 #include "onnx/reader/scope.h"
 #include "onnx/reader/token_pool.h"
 
@@ -37,20 +38,6 @@ Tensor constant_value(const Node& node) {
     if (auto tensor = listed_constant<std::string>(*attribute)) return *tensor;
   }
   throw blame(node, Error(ErrorCode::InvalidModel, "it has no value"));
-}
-
-/// PyTorch exports a NonZero for every use of a mask as an index, and each would cost a wait for
-/// its count. A repeat becomes an Identity of the first, whose output `firsts` holds by mask.
-void share_non_zero(Node& node, Graph& graph, std::unordered_map<Slot, Slot>& firsts) {
-  if (!node.is("NonZero") || node.inputs.size() != 1 || node.outputs.size() != 1 ||
-      node.outputs[0] == kOmitted) {
-    return;
-  }
-  if (const auto [first, is_new] = firsts.emplace(node.inputs[0], node.outputs[0]); !is_new) {
-    graph.dissolved.push_back({node.op_type, node.name, node.outputs[0]});
-    node.op_type = "Identity";
-    node.inputs = {first->second};
-  }
 }
 
 class Resolver {
@@ -228,10 +215,14 @@ class Resolver {
     const auto rename = [&](Slot& slot) {
       if (const auto found = aliases_.find(slot); found != aliases_.end()) slot = found->second;
     };
-    std::unordered_map<Slot, Slot> non_zeros;
+    RepeatedMasks masks(model_);
     for (Node& node : graph.nodes) {
       std::ranges::for_each(node.inputs, rename);
-      share_non_zero(node, graph, non_zeros);
+      if (const std::optional<Slot> first = masks.visit(node)) {
+        graph.dissolved.push_back({node.op_type, node.name, node.outputs[0]});
+        node.op_type = "Identity";
+        node.inputs = {*first};
+      }
       for (auto& [name, subgraph] : node.subgraphs) {
         drop_identities(subgraph);
         find_captures(subgraph);

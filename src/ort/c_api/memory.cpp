@@ -32,10 +32,14 @@ size_t bytes_of(DType dtype, const std::vector<int64_t>& shape) {
 /// The memory of an allocator. Its tensors may outlive the allocator, and keep this.
 ///
 /// Small GPU blocks are used again, as in ONNX Runtime's arena: a decoding loop makes and drops a
-/// few tensors for each token, and the driver waits for the GPU when it frees one.
+/// few tensors for each token, and the driver waits for the GPU when it frees one. So are pinned
+/// blocks, which take longer to lock than to copy.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
-  explicit Pool(Device device) : device_(device) {}
+  explicit Pool(const OrtMemoryInfo& memory)
+      : device_(memory.device()),
+        pinned_for_(memory.name == std::string_view("CudaPinned") ? std::optional(memory.id)
+                                                                  : std::nullopt) {}
 
   Tensor tensor(DType dtype, std::vector<int64_t> shape) {
     if (dtype == DType::String) return allocate(dtype, std::move(shape), device_);
@@ -63,14 +67,20 @@ class Pool : public std::enable_shared_from_this<Pool> {
   static constexpr int64_t kSpareBytes = int64_t{64} << 20;
 
   bool is_reused(size_t bytes) const {
-    return device_.kind == DeviceKind::Cuda && bytes <= kLargestSpare;
+    return pinned_for_ ? std::cmp_less_equal(bytes, kSpareBytes)
+                       : device_.kind == DeviceKind::Cuda && bytes <= kLargestSpare;
+  }
+
+  Tensor new_block(int64_t size) const {
+    return pinned_for_ ? allocate_pinned(DType::UInt8, {size}, *pinned_for_)
+                       : allocate(DType::UInt8, {size}, device_);
   }
 
   Tensor take(size_t bytes) {
     const auto size = static_cast<int64_t>(is_reused(bytes) ? std::bit_ceil(bytes) : bytes);
     const std::scoped_lock lock(mutex_);
     const auto spare = spares_.extract(size);
-    Tensor block = spare ? spare.mapped() : allocate(DType::UInt8, {size}, device_);
+    Tensor block = spare ? spare.mapped() : new_block(size);
     if (spare) spare_bytes_ -= size;
     in_use_ += size;
     most_in_use_ = std::max(most_in_use_, in_use_);
@@ -88,6 +98,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   }
 
   const Device device_;
+  const std::optional<int> pinned_for_;  ///< The GPU, if this is pinned memory.
   std::mutex mutex_;
   std::multimap<int64_t, Tensor> spares_;
   int64_t spare_bytes_ = 0;
@@ -151,7 +162,7 @@ class Allocator : public OrtAllocator {
   }
 
   const OrtMemoryInfo memory_;
-  const std::shared_ptr<Pool> pool_ = std::make_shared<Pool>(memory_.device());
+  const std::shared_ptr<Pool> pool_ = std::make_shared<Pool>(memory_);
 };
 
 /// Never destroyed: clients free through them from their own static destructors.

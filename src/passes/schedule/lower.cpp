@@ -59,6 +59,7 @@ class Lowering {
       if (!below) return std::nullopt;
       return Strided{below->buffer, value.shape(), through(below->at, *view)};
     }
+    if (value.as<Gather>()) make_runs_contiguous(value);
     if (can_inline(value) && !stored_[value.id()]) return std::nullopt;
 
     const Strided to = destination(value);
@@ -76,6 +77,22 @@ class Lowering {
       write_anchor(value, to);
     }
     return to;
+  }
+
+  /// An interpolation reads each run of its data several times, so strided runs are worth a copy.
+  void make_runs_contiguous(Value gather) {
+    constexpr int kSeveral = 4;
+    constexpr int64_t kShortestRun = 8;
+    const Value data = gather.operand(0);
+    const std::vector<int>& follows = gather.as<Gather>()->follows;
+    std::optional<Strided>& place = places_[data.id()];
+    if (follows.back() == gather.rank() - 1 && data.uses() >= kSeveral &&
+        data.dim(-1).lower_bound() >= kShortestRun && place.value().at.strides.back() != 1 &&
+        place->at.strides.back() != 0 &&
+        schedule_.buffers[place->buffer].kind == Buffer::Kind::Input &&
+        gather.as<Gather>()->out_of_range == OutOfRange::Skip) {
+      place = copy(data, row_major(data.rank()));
+    }
   }
 
   Strided destination(Value value) {

@@ -1,4 +1,4 @@
-"""Exports Whisper and DistilGPT2 from PyTorch, the decoders with a key/value cache.
+"""Exports ResNet-50, Whisper and DistilGPT2 from PyTorch, the decoders with a key/value cache.
 
 A decoder takes `input_ids`, what else it needs, and `past.0` onwards, which are empty at first. It
 gives `logits` and `present.0` onwards.
@@ -47,6 +47,13 @@ def distilgpt2(target):
     model = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
     context = {"attention_mask": torch.ones(2, 5, dtype=torch.int64)}
     save_decoder(model, call, context, model.config.n_layer, model.config.n_head, target)
+
+
+def resnet50(target):
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    save(
+        model, {"pixels": torch.zeros(1, 3, 224, 224)}, ["logits"], {"pixels": {0: "batch"}}, target
+    )
 
 
 def whisper_encoder(target):

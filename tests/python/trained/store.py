@@ -104,6 +104,7 @@ RECIPES = {
     "whisper_tokenizer.json": partial(from_hub, "openai/whisper-tiny", "tokenizer.json"),
     "distilgpt2.onnx": partial(exported, "distilgpt2"),
     "distilgpt2_tokenizer.json": partial(from_hub, "distilbert/distilgpt2", "tokenizer.json"),
+    "resnet50.onnx": partial(exported, "resnet50"),
     "smollm2_int4": partial(built_by_genai, "int4"),
     "smollm2_fp32": partial(built_by_genai, "fp32"),
 }

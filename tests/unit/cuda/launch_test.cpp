@@ -5,6 +5,7 @@
 #include <map>
 #include <random>
 
+#include "cuda/codegen/attention_masks.h"
 #include "cuda/samples.h"
 #include "subito/error.h"
 
@@ -64,7 +65,11 @@ void expect_all_work_is_launched(const KernelPlan& plan, const Addresses& addres
     std::map<std::string, bool> launched;
     for (const auto& kernel : plan.kernels)
       launched[kernel->describe(sizes)] |= has_blocks(*kernel, sizes, addresses);
-    EXPECT_THAT(launched, testing::Each(testing::Pair(testing::_, true)));
+    for (const auto& [work, is_launched] : launched) {
+      const bool is_needed =
+          !work.starts_with("visible_keys") || skips_hidden_keys(sizes[1], sizes[1]);
+      EXPECT_EQ(is_launched, is_needed) << work;
+    }
   }
 }
 
