@@ -24,7 +24,7 @@ DECODED_LENGTH = 64
 class Case:
     shape: Callable[[int, int], tuple[int, ...]]
     points: Sequence[Point]  # The known shapes.
-    sizes: Sequence[int] = ()  # What the new shapes are drawn from.
+    sizes: range = range(0)  # What the new shapes are drawn from.
     short_sizes: Sequence[int] = ()  # Short speech.
     takes_tokens: bool = False
 

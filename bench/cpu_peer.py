@@ -27,8 +27,8 @@ from cpu_workloads import NAMES, Carried, Workload, prepare
 
 RUNTIMES = ("subito", "onnxruntime")
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
-MEAN_TARGET = 0.9
-LEAST_TARGET = 0.6
+MEAN_TARGET = 1.4
+LEAST_TARGET = 1.0
 # Long enough for either runtime's idle threads to stop spinning before the other's turn.
 PAUSE_SECONDS = 0.2
 

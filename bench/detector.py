@@ -6,7 +6,6 @@ Give FILE to export it, and FILE cpu|cuda to time it from host arrays, checked a
 import json
 import statistics
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +50,7 @@ def export(path: Path) -> None:
 
 
 def measure(path: Path, device: str, requests: str = "12") -> None:
-    import subito
+    from first_requests import time_requests
     from reference import open_on_cpu
     from timing import milliseconds
 
@@ -59,14 +58,7 @@ def measure(path: Path, device: str, requests: str = "12") -> None:
     feeds = [
         {"x": rng.random((3, 400 + 14 * i, 640 - 10 * i), np.float32)} for i in range(int(requests))
     ]
-    start = time.perf_counter()
-    session = subito.InferenceSession(path, providers=[f"{device.upper()}ExecutionProvider"])
-    figures, loaded = {"load_s": time.perf_counter() - start}, session.counters()
-    first, *later = (milliseconds(session.run, None, feed) for feed in feeds)
-    figures |= {"first": first, "new_size": statistics.median(later)}
-    for name in ("kernels_compiled", "programs_built", "variants_built", "readbacks"):
-        figures[name] = session.counters()[name] - loaded[name]
-    print(json.dumps(figures), flush=True)
+    session = time_requests(path, device, feeds)
     scores = session.run(None, feeds[0])[0]
     peer = open_on_cpu(path)
     figures = {"score_error": float(abs(scores - peer.run(None, feeds[0])[0]).max())}

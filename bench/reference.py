@@ -47,6 +47,9 @@ class Reference:
     def error(self, point: Point, y: Array) -> float:
         return relative_error(y, self._answers[str(point)])
 
+    def shape(self, point: Point) -> tuple[int, ...]:
+        return self._answers[str(point)].shape
+
     def costs(self, point: Point, precision: str) -> dict[str, float]:
         return self._costs[str(point)][precision]
 

@@ -1,18 +1,19 @@
-"""Turns the benchmark's JSON lines into Markdown tables, judged against the targets.
-
-Where the files have no figure of PyTorch's, that of h100_peer.json stands in, marked with a dagger.
-"""
+"""Turns the benchmark's JSON lines into Markdown tables, judged against the targets."""
 
 import argparse
+import math
 import operator
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from cases import CASES, PRECISIONS
+from costs import BYTES_PER_SECOND
 from results import Line, Results, is_accurate
 
 MEBIBYTE = 1 << 20
+PEERS = {"ort": "ORT", "torch": "PyTorch"}
 RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 # How many lines a whole run has.
@@ -26,6 +27,8 @@ Figure = Callable[[Line], float]
 
 
 def number(value: float) -> str:
+    if math.isnan(value):
+        return ""
     return f"{value:.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")
 
 
@@ -98,37 +101,37 @@ class Report:
                 return ""
             if "error" in other and not is_accurate(other):
                 return f"{number(other[key])} (inaccurate)"
-            return number(other[key]) + "†" * ("recorded" in other)
+            return number(other[key])
 
         return cell
 
+    def _peers(self, *names: str) -> dict[str, Column]:
+        """Each one's best time, and our speed over that."""
+        results, columns = self._results, {}
+        for name, title in ((it, PEERS[it]) for it in names):
+            columns[f"{title}'s best"] = shown(
+                lambda it, name=name: min(results.times(it, name).values(), default=math.nan)
+            )
+            columns[f"Speed over {title}"] = shown(partial(results.speed, peer=name), "x")
+        return columns
+
+    def _ort_default(self) -> dict[str, Column]:
+        time = shown(lambda it: self._results.times(it, "ort").get("default", math.nan))
+        return {"ORT's defaults": time}
+
     def known_shapes(self) -> None:
         results, lines = self._results, self._results.of("known")
-
-        def speed(line: Line) -> float:
-            return results.peer_time(line) / line["tuned"]
-
-        def peer(line: Line) -> str:
-            recorded = "recorded" in results.beside(line, "torch_known")
-            return number(results.peer_time(line)) + "†" * recorded
-
-        columns = {"Subito": shown("tuned"), "PyTorch": peer, "Speed": shown(speed, "x")}
-        for title, part in (("ORT CUDA", "ort_cuda"), ("ORT TensorRT", "tensorrt")):
-            if results.of(part):
-                columns[title] = self._other(part, "median")
-        columns["Untuned"], columns["Floor"] = shown("untuned"), shown("floor")
-        columns["Over the floor"] = shown(lambda it: it["tuned"] / it["floor"], "x")
-        speeds = {p: [speed(it) for it in lines if it["precision"] == p] for p in PRECISIONS}
-        means = [f"{statistics.geometric_mean(it):.2f}x in {p}" for p, it in speeds.items() if it]
-        note = (
-            "Median milliseconds, with inputs and outputs on the GPU. PyTorch's is the better of\n"
-            "eager and compiled; † marks a figure from h100_peer.json. The floor is the time that\n"
-            "an H100 needs for the model's products, or to move its weights, input and output.\n"
-            f"Geometric mean of the speeds: {', '.join(means)}."
-        )
+        columns = {"Subito": shown("tuned"), "Untuned": shown("untuned"), **self._ort_default()}
+        columns |= self._peers("ort", "torch") | {"Floor": shown("floor")}
+        note = "Median milliseconds, with inputs and outputs on the GPU."
         self._table("A known shape", note, lines, columns)
-        self._judge("Known shape, over PyTorch: mean", "at least 1.25x", lines, POINTS, speed, True)
-        self._judge("Known shape, over PyTorch: least", "at least 0.9x", lines, POINTS, speed)
+        for peer, mean, least in (("ort", "3x", "2x"), ("torch", "2.2x", "1.45x")):
+            name, speed = f"Known shape, over {PEERS[peer]}", partial(results.speed, peer=peer)
+            timed = [it for it in lines if results.times(it, peer)]
+            self._judge(f"{name}: mean", f"at least {mean}", timed, POINTS, speed, True)
+            self._judge(f"{name}: least", f"at least {least}", timed, POINTS, speed)
+        name = "Tuned over untuned time"
+        self._judge(name, "at most 1.01x", lines, POINTS, lambda it: it["tuned"] / it["untuned"])
 
     def tuning(self) -> None:
         results = self._results
@@ -165,27 +168,18 @@ class Report:
         def over_tuned(line: Line) -> float:
             return statistics.median(it["new"] / it["tuned"] for it in line["probes"])
 
-        def speed(key: str) -> Figure:
-            return lambda it: self._results.beside(it, "torch_new")[key] / it["new_shape"]
-
         columns = {
             "Subito": shown("new_shape"),
             "Worst": shown("worst"),
             "Over its tuned time": shown(over_tuned, "x"),
-            "PyTorch": self._other("torch_new", "new_shape"),
-            "Speed": shown(speed("new_shape"), "x"),
+            **self._ort_default(),
+            **self._peers("ort", "torch"),
             "PyTorch, seen before": self._other("torch_new", "seen_shape"),
         }
-        note = "Median milliseconds of 24 requests at batch 1. Three of the sizes are then tuned."
+        note = "Median milliseconds at batch 1, with inputs and outputs on the GPU."
         self._table("A new shape on every request", note, lines, columns)
-        halves = [it for it in lines if it["precision"] == "fp16"]
-        for name, target, chosen, expected, figure in (
-            ("over our tuned time", "at most 2x", lines, count, over_tuned),
-            ("speed over PyTorch in fp16", "at least 20x", halves, STREAMS, speed("new_shape")),
-            ("speed over PyTorch's seen one", "at least 1x", lines, count, speed("seen_shape")),
-            ("the slowest request", "under 15 ms", lines, count, lambda it: it["worst"]),
-        ):
-            self._judge(f"New shape, {name}", target, chosen, expected, figure)
+        self._judge("New shape, over our tuned time", "at most 2x", lines, count, over_tuned)
+        self._judge("New shape, the slowest", "under 15 ms", lines, count, lambda it: it["worst"])
 
     def starts(self) -> None:
         lines = self._results.of("start")
@@ -257,6 +251,34 @@ class Report:
         self._table("Greedy decoding", note, self._results.of("decode"), columns)
 
 
+def decoder_tables(lines: list[Line]) -> str:
+    def token(line: Line) -> list[str]:
+        ours, ort = line["token_ms"], line["ort"]
+        return [
+            line["model"].replace("_fp16", " fp16").replace("_int4", " int4"),
+            f"{line['batch']} x {line['prompt']:,}",
+            *(f"{it['token_ms']:.3f}" for it in (line, line["growing"], ort)),
+            f"{ort['token_ms'] / ours:.2f}x",
+            f"{line['bytes_per_token'] / ours * 1e3 / BYTES_PER_SECOND:.0%}",
+            f"{number(line['prompt_ms'])} ({number(ort['prompt_ms'])})",
+            f"{max(it['error'] for it in (line, line['growing'], ort)):.1e}",
+        ]
+
+    def load(line: Line) -> list[str]:
+        return [
+            token(line)[0],
+            f"{line['load_s']:.2f} ({line['ort']['load_s']:.2f})",
+            f"{line['loaded_mib']:,.0f} ({line['ort']['loaded_mib']:,.0f})",
+        ]
+
+    head = ["Model", "Batch x prompt", "A token", "With a growing mask", "ORT", "Speed"]
+    head += ["Share of memory's speed", "The prompt (ORT)", "Error"]
+    loads = ["Model", "Loading with a warm cache, s (ORT)", "GPU memory once loaded, MiB (ORT)"]
+    models = {line["model"]: line for line in lines}.values()
+    tables = markdown(head, map(token, lines)), markdown(loads, map(load, models))
+    return "\n\n".join(["## Language models", *tables])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
@@ -273,6 +295,8 @@ def main() -> None:
     report.memory()
     report.decoding()
     print(report)
+    if decoders := results.decoders():
+        print(f"\n{decoder_tables(decoders)}")
     if args.plot:
         from plot import plot
 

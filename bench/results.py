@@ -1,6 +1,7 @@
 """The JSON lines of a run, as the report reads them."""
 
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -21,27 +22,16 @@ def key(part: str, line: Line) -> tuple[str, int, tuple[int, ...], str]:
     return part, MODELS.index(line["model"]), tuple(line.get("point", ())), line["precision"]
 
 
-def recorded_peer() -> Iterable[Line]:
-    """PyTorch's figures from an earlier run on an H100."""
-    tables = json.loads(Path(__file__).with_name("h100_peer.json").read_text())
-    for name, best in tables["warm_ms"].items():
-        model, point, precision = name.split()
-        line = {"part": "torch_known", "model": model, "precision": precision}
-        yield line | {"point": [int(it) for it in point.split("x")], "compiled_graph": best}
-    for name, new in tables["new_shape_ms"].items():
-        model, precision = name.split()
-        line = {"part": "torch_new", "model": model, "precision": precision}
-        yield line | {"new_shape": new, "seen_shape": tables["seen_shape_ms"][name]}
-
-
 class Results:
     """A later line replaces an earlier one for the same measurement."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         texts = [text for file in files for text in file.read_text().splitlines()]
         lines = [json.loads(text) for text in texts if text.startswith('{"part"')]
-        recorded = [line | {"recorded": True} for line in recorded_peer()]
-        self._lines = {key(line["part"], line): line for line in (*recorded, *lines)}
+        self._lines = {key(line["part"], line): line for line in lines}
+        tokens = [json.loads(text) for text in texts if text.startswith('{"model"')]
+        fields = ("model", "batch", "prompt", "runtime", "fixed_mask")
+        self._tokens = {tuple(line[field] for field in fields): line for line in tokens}
 
     def of(self, part: str) -> list[Line]:
         return [line for it, line in sorted(self._lines.items()) if it[0] == part]
@@ -50,7 +40,21 @@ class Results:
         """That part's line for the same model, shape and precision."""
         return self._lines.get(key(part, line))
 
-    def peer_time(self, known: Line) -> float:
-        """The better of eager and compiled PyTorch."""
-        peer = self._lines[key("torch_known", known)]
-        return min(peer[mode] for mode in ("eager", "compiled_graph") if mode in peer)
+    def times(self, line: Line, peer: str) -> dict[str, float]:
+        """By setting, those of "ort" or "torch" for the same measurement."""
+        other = self.beside(line, f"{peer}_{line['part']}")
+        return other["times"] if other else {}
+
+    def speed(self, line: Line, peer: str) -> float:
+        """Over the peer's best setting. NaN if it has none."""
+        ours = line["tuned" if line["part"] == "known" else "new_shape"]
+        return min(self.times(line, peer).values(), default=math.nan) / ours
+
+    def decoders(self) -> list[Line]:
+        """Ours with a fixed mask, with the lines for a `growing` one and for `ort`."""
+        return [
+            line | {"growing": self._tokens[(*at, "subito", False)], "ort": peer}
+            for (*at, runtime, is_fixed), line in self._tokens.items()
+            if runtime == "subito" and is_fixed
+            if (peer := self._tokens.get((*at, "onnxruntime", True)))
+        ]

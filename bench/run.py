@@ -14,6 +14,8 @@ from pathlib import Path
 
 from cases import CASES, MODELS, PRECISIONS
 
+DECODERS = ("llama_1b_fp16", "llama_1b_int4", "qwen_0_5b_int4", "llama_8b_int4")
+
 
 def script(name: str, *arguments: object, output: Path | None = None, mode: str = "a") -> bool:
     """Runs another file of this folder. Returns whether it succeeded."""
@@ -35,19 +37,20 @@ def export(args: argparse.Namespace) -> bool:
 
 
 def torch(args: argparse.Namespace) -> bool:
-    pairs = [(name, precision) for name in args.models for precision in args.precisions]
+    parts = [("known" if name in CASES else "decode", name) for name in args.models]
+    parts += [("new", name) for name in args.models if name in CASES and CASES[name].sizes]
+    jobs = [(*part, precision) for part in parts for precision in args.precisions]
     output = args.results / "torch.jsonl"
-    with ThreadPoolExecutor(len(pairs)) as pool:
-        return all(list(pool.map(lambda it: script("torch_peer.py", *it, output=output), pairs)))
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        return all(list(pool.map(lambda it: script("torch_peer.py", *it, output=output), jobs)))
 
 
 def ort(args: argparse.Namespace) -> bool:
-    import ort_peer
-
-    names = [name for name in args.models if name in CASES and ort_peer.available()]
+    pairs = [(name, it) for name in args.models if name in CASES for it in args.precisions]
     output = args.results / "ort.jsonl"
-    succeeded = [script("ort_peer.py", args.folder, name, output=output) for name in names]
-    return all(succeeded)
+    with ThreadPoolExecutor(len(pairs)) as pool:
+        done = pool.map(lambda it: script("ort_peer.py", args.folder, *it, output=output), pairs)
+        return all(list(done))
 
 
 def subito(args: argparse.Namespace) -> bool:
@@ -58,6 +61,16 @@ def subito(args: argparse.Namespace) -> bool:
     return script("subito_gpu.py", args.folder, *args.models, *options, output=output)
 
 
+def decoders(args: argparse.Namespace) -> bool:
+    output = args.results / "decoders.jsonl"
+    written = [script("decoder_models.py", args.folder, *it.rsplit("_", 1)) for it in DECODERS]
+    timed = [
+        script("decoding.py", args.folder, runtime, *DECODERS, output=output)
+        for runtime in ("onnxruntime", "subito")
+    ]
+    return all(written + timed)
+
+
 def report(args: argparse.Namespace) -> bool:
     files, output = sorted(args.results.glob("*.jsonl")), args.results / "report.md"
     plot = args.results / "speed.svg"
@@ -66,7 +79,7 @@ def report(args: argparse.Namespace) -> bool:
     return succeeded
 
 
-STEPS = {step.__name__: step for step in (export, torch, ort, subito, report)}
+STEPS = {step.__name__: step for step in (export, torch, ort, subito, decoders, report)}
 
 
 def main() -> None:

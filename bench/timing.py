@@ -3,9 +3,11 @@
 import json
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from cases import Array
 
@@ -27,14 +29,22 @@ def warm(call: Callable[[], object], runs: int = 60) -> float:
 
 
 class ResidentRequest:
-    """One input on the GPU, and its output left there. `runtime` is subito or onnxruntime."""
+    """One input on the GPU, and its output left there. `runtime` is subito or onnxruntime.
 
-    def __init__(self, runtime: ModuleType, session: Any, x: Array) -> None:
+    With `shape`, the output has one place, as ONNX Runtime's CUDA graph needs.
+    """
+
+    def __init__(
+        self, runtime: ModuleType, session: Any, x: Array, shape: Sequence[int] | None = None
+    ) -> None:
         self._session = session
         self._x = runtime.OrtValue.ortvalue_from_numpy(x, "cuda", 0)
         self._binding = session.io_binding()
         self._binding.bind_ortvalue_input("x", self._x)
         self._binding.bind_output("y", "cuda")
+        if shape is not None:
+            self._y = runtime.OrtValue.ortvalue_from_shape_and_type(shape, np.float32, "cuda", 0)
+            self._binding.bind_ortvalue_output("y", self._y)
 
     def __call__(self) -> None:
         self._session.run_with_iobinding(self._binding)

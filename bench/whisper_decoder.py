@@ -134,7 +134,10 @@ def export(path: Path) -> None:
 
 def measure(path: Path, module: str) -> None:
     runtime, rng = importlib.import_module(module), np.random.default_rng(0)
+    start = time.perf_counter()
     session = runtime.InferenceSession(str(path), providers=["CUDAExecutionProvider"])
+    figures = {"runtime": module, "load_s": time.perf_counter() - start}
+    loaded = session.counters()["kernels_compiled"] if module == "subito" else None
     states = runtime.OrtValue.ortvalue_from_numpy(
         rng.standard_normal((1, FRAMES, WIDTH), np.float32), "cuda", 0
     )
@@ -159,7 +162,10 @@ def measure(path: Path, module: str) -> None:
     if not saved.exists():
         np.save(saved, found)
     error = float(np.linalg.norm(found - np.load(saved)) / np.linalg.norm(found))
-    print(json.dumps({"runtime": module, "token_ms": statistics.median(times), "error": error}))
+    if loaded is not None:
+        figures["kernels_compiled"] = session.counters()["kernels_compiled"] - loaded
+    figures |= {"first": max(times[:2]), "token_ms": statistics.median(times), "error": error}
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":
