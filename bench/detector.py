@@ -1,6 +1,7 @@
-"""Mask R-CNN with seeded random weights: its load, its first request, and then ever new sizes.
+"""An R-CNN with seeded random weights: its load, its first request, and then ever new sizes.
 
-Give FILE to export it, and FILE cpu|cuda to time it from host arrays, checked against ONNX Runtime.
+Give FILE mask|faster to export one, and FILE cpu|cuda to time it from host arrays, checked against
+ONNX Runtime.
 """
 
 import json
@@ -13,7 +14,7 @@ import numpy as np
 OBJECTS = 20
 
 
-def export(path: Path) -> None:
+def export(path: Path, kind: str) -> None:
     import torch
     import torchvision
 
@@ -21,7 +22,7 @@ def export(path: Path) -> None:
         def __init__(self) -> None:
             super().__init__()
             self.model = torchvision.models.get_model(
-                "maskrcnn_resnet50_fpn",
+                f"{kind}rcnn_resnet50_fpn",
                 weights_backbone=None,
                 box_score_thresh=0.0,
                 box_detections_per_img=OBJECTS,
@@ -29,7 +30,7 @@ def export(path: Path) -> None:
 
         def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
             (found,) = self.model([x])
-            return found["scores"], found["boxes"], found["masks"]
+            return tuple(found[it] for it in ("scores", "boxes", "masks") if it in found)
 
     torch.manual_seed(0)
     detector = Detector().eval().requires_grad_(False)
@@ -70,4 +71,4 @@ def measure(path: Path, device: str, requests: str = "12") -> None:
 
 
 if __name__ == "__main__":
-    (export if len(sys.argv) == 2 else measure)(Path(sys.argv[1]), *sys.argv[2:])
+    (measure if sys.argv[2] in ("cpu", "cuda") else export)(Path(sys.argv[1]), *sys.argv[2:])

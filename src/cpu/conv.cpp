@@ -163,6 +163,8 @@ class ConvLaunch final : public Launch {
           [&](const Workspace& workspace, std::byte* to) {
             weights.pack(workspace, {step.operands[1], dtype, {}}, to);
           });
+      if (packed && dtype == DType::Int8)
+        saturated = SaturatingPairs::find(packed.get(), weights.bytes());
     }
 
     const ir::Step& step;
@@ -172,6 +174,11 @@ class ConvLaunch final : public Launch {
     LineKernel slide;  ///< If there is one, it runs in place of the product.
     RegionCode epilogue;
     Packed packed;
+    std::optional<SaturatingPairs> saturated;
+
+    const MicroKernel& kernel() const {
+      return saturated ? *saturating_byte_kernel() : weights.kernel;
+    }
   };
 
   ConvLaunch(const Setup& plan, Symbols symbols, int threads)
@@ -182,9 +189,12 @@ class ConvLaunch final : public Launch {
         epilogue_(plan.epilogue, symbols, worker_) {
     const ConvWeights& weights = plan.weights;
     const int64_t phases = std::ssize(geometry_.phases);
-    blocking_ = {weights.kernel,           weights.matrices * phases,
-                 geometry_.phases[0].rows, std::ssize(weights.taps()) * weights.depth / phases,
-                 weights.columns,          threads};
+    blocking_ = {plan.kernel(),
+                 weights.matrices * phases,
+                 geometry_.phases[0].rows,
+                 std::ssize(weights.taps()) * weights.depth / phases,
+                 weights.columns,
+                 threads};
     sums_ = worker_.reserve(blocking_.c_bytes);
     staging_ = worker_.reserve(kMostStripRows * Blocking::kMostDepth * weights.kernel.element_size);
     if (!plan.packed) shared_.reserve(weights.bytes());
@@ -237,7 +247,8 @@ class ConvLaunch final : public Launch {
       const int64_t rows = std::min(launch_.blocking_.block_rows, phase_.rows - row_);
       if (launch_.plan_.slide != nullptr) return slide(rows, b + packing.offset(0, column_));
       const int64_t next_column = launch_.blocking_.next_column(column_);
-      multiply(weights_.kernel,
+      const auto& saturated = launch_.plan_.saturated;
+      multiply(launch_.plan_.kernel(),
                {.rows = rows,
                 .columns = columns_,
                 .taps = phase_.taps / launch_.geometry_.run,
@@ -246,7 +257,8 @@ class ConvLaunch final : public Launch {
                 .panel_pitch = packing.panel_pitch(),
                 .next_b = b + packing.offset(0, next_column),
                 .c = sums_.data,
-                .c_pitch = sums_.row_pitch},
+                .c_pitch = sums_.row_pitch,
+                .saturating = saturated ? &*saturated : nullptr},
                *this);
     }
 

@@ -89,6 +89,8 @@ void sweep(const MicroKernel& kernel, const Block& block, BlockRows& rows, Windo
            Strip strip, bool last) {
   std::array<RowPointers, Blocking::kMostTaps> pointers;
   strip.a = pointers.data();
+  std::vector<SaturatingPairs::Pair> pairs;
+  if (block.saturating != nullptr) pairs = block.saturating->within(strip);
   const int64_t batch =
       last ? std::max<int64_t>(2048 / (block.columns * kernel.rows), 1) * kernel.rows : block.rows;
   for (int64_t finished = 0; window.row < block.rows;) {
@@ -102,6 +104,7 @@ void sweep(const MicroKernel& kernel, const Block& block, BlockRows& rows, Windo
     strip.a_step = window.rows * regular.pitch;
     strip.c = block.c + window.row * block.c_pitch;
     kernel.run[window.rows - 1](strip);
+    if (!pairs.empty()) SaturatingPairs::correct(pairs, strip, window.rows);
 
     strip.prefetch += strip.repeats * strip.taps * strip.depth * strip.prefetch_step;
     window.row += strip.repeats * window.rows;

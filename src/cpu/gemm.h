@@ -9,6 +9,7 @@
 
 #include "cpu/kernel.h"
 #include "cpu/loops.h"
+#include "cpu/saturating_pairs.h"
 #include "cpu/simd/micro_kernels.h"
 
 namespace subito::cpu {
@@ -21,7 +22,7 @@ class Packing {
 
   int64_t bytes() const { return bytes_; }
   int64_t panel_pitch() const { return panel_pitch_; }
-  int64_t panel_columns() const { return panel_columns_; }
+
   /// Of a row of the panel that starts at `column`.
   int64_t offset(int64_t row, int64_t column) const {
     return column / panel_columns_ * panel_pitch_ + row * panel_columns_ * element_size_;
@@ -80,6 +81,8 @@ struct Block {
   std::byte* c = nullptr;  ///< Its rows have room for whole panels.
   int64_t c_pitch = 0;
   bool accumulate = false;
+  /// Those of `b`, if the kernel saturates.
+  const SaturatingPairs* saturating = nullptr;
 };
 
 /// The part of A that one strip reads: elements [first, first + depth) of some taps of some rows.

@@ -4,7 +4,6 @@
 #include "cpu/compilation.h"
 #include "cpu/gemm.h"
 #include "cpu/region/region.h"
-#include "cpu/saturating_pairs.h"
 
 namespace subito::cpu {
 namespace {
@@ -118,11 +117,9 @@ class MatMulLaunch final : public Launch {
       packed = compilation.pack(
           b, {}, [&] { return right().bytes(); },
           [&](const Workspace& workspace, std::byte* to) { right().pack(workspace, to); });
-      const MicroKernel* const saturating = saturating_byte_kernel();
-      if (packed && b_dtype == DType::Int8 && saturating != nullptr &&
-          right().matrices.count() == 1)
-        saturated = SaturatingPairs::find(packed.get(), right().packing);
-      if (saturated) kernel = saturating;
+      if (packed && b_dtype == DType::Int8)
+        saturated = SaturatingPairs::find(packed.get(), right().bytes());
+      if (saturated) kernel = saturating_byte_kernel();
     }
 
     const ir::Strided& a;
@@ -199,6 +196,7 @@ class MatMulLaunch final : public Launch {
           (launch_.packs_ ? workspace_.shared_scratch : launch_.plan_.packed.get()) +
           matrix * right.packing.bytes();
       const int64_t next_column = blocking_.next_column(column_);
+      const auto& saturated = launch_.plan_.saturated;
       multiply(*launch_.plan_.kernel,
                {.rows = rows,
                 .columns = columns_,
@@ -207,7 +205,8 @@ class MatMulLaunch final : public Launch {
                 .panel_pitch = right.packing.panel_pitch(),
                 .next_b = b + right.packing.offset(0, next_column),
                 .c = sums_.data,
-                .c_pitch = sums_.row_pitch},
+                .c_pitch = sums_.row_pitch,
+                .saturating = saturated ? &*saturated : nullptr},
                *this);
     }
 
@@ -221,12 +220,6 @@ class MatMulLaunch final : public Launch {
     }
 
     void finish(int64_t row, int64_t rows) override {
-      if (const auto& saturated = launch_.plan_.saturated) {
-        for (int64_t r = row; r < row + rows; ++r) {
-          saturated->correct(reinterpret_cast<const uint8_t*>(a_ + launch_.a_rows_(row_ + r)),
-                             column_, {sums_.row<int32_t>(r), static_cast<size_t>(columns_)});
-        }
-      }
       launch_.epilogue_.run(workspace_, scratch_,
                             {batch_ * launch_.a_rows_.count() + row_ + row, rows, column_, columns_,
                              sums_.from(row)});

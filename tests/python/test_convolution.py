@@ -250,6 +250,17 @@ def test_conv_integer_is_exact_at_the_edge_of_float32(backend, channels):
     assert_same(y, np.full((1, 17, 5), 255 * 255 * channels, np.int32))
 
 
+@pytest.mark.parametrize("group", [1, 2])
+def test_a_few_large_weights_in_a_window_do_not_saturate(backend, group):
+    rng = np.random.default_rng(0)
+    x = rng.integers(200, 256, (2, 72 * group, 9, 30), np.uint8)
+    w = rng.integers(-60, 60, (40, 72, 3, 3), np.int8)
+    w[0, :2, 0, 0], w[17, 70:, 2, 2], w[39, 30:34, 1, 2] = 127, -128, 110
+    attributes = {"group": group, "pads": [1, 1, 1, 1]}
+    expected = conv(x.astype(float), w.astype(float), **attributes).astype(np.int32)
+    assert_same(run(backend, "ConvInteger", x, Fixed(w), **attributes), expected)
+
+
 def test_qlinear_conv_with_a_scale_for_each_channel(backend):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 256, (2, 3, 6, 5), np.uint8), np.float32(0.02), np.uint8(120)

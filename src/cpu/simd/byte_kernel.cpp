@@ -74,7 +74,14 @@ struct SaturatingSum {
   HWY_INLINE void clear() { sum = splat_int(0); }
   static HWY_INLINE IntVector part(IntVector b, int /*p*/) { return b; }
   HWY_INLINE void add(IntVector a, IntVector b) {
-    sum += IntVector{_mm256_madd_epi16(_mm256_maddubs_epi16(a.raw, b.raw), _mm256_set1_epi16(1))};
+    const __m256i terms =
+        _mm256_madd_epi16(_mm256_maddubs_epi16(a.raw, b.raw), _mm256_set1_epi16(1));
+#ifdef __GNUC__
+    // Otherwise GCC moves the sums from register to register, and runs out of them.
+    asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(terms));
+#else
+    sum += IntVector{terms};
+#endif
   }
   HWY_INLINE IntVector total() const { return sum; }
 
