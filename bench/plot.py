@@ -9,21 +9,26 @@ from matplotlib.figure import Figure
 from results import Results, is_accurate
 
 COLORS = {"fp16": "#0b6fa4", "tf32": "#7fc1e3"}
+LONGEST_BAR = 5.5
 
 
-def draw_bars(axes: Axes, series: list[tuple[str, str, dict[str, float]]], text: str) -> None:
+def draw_bars(axes: Axes, series: list[tuple[str, str, dict[str, float]]]) -> None:
     """Each series has a name, a colour and its value in each row."""
     rows = list(dict.fromkeys(row for _, _, values in series for row in values))
     height = 0.8 / len(series)
     for index, (name, color, values) in enumerate(series):
         places = [rows.index(row) - 0.4 + (index + 0.5) * height for row in values]
-        bars = axes.barh(places, list(values.values()), height, color=color, label=name)
-        axes.bar_label(bars, fmt=text, padding=2, fontsize=8)
+        lengths = [min(it, LONGEST_BAR) for it in values.values()]
+        bars = axes.barh(places, lengths, height, color=color, label=name)
+        labels = [
+            f"{it:.2f}x" if it <= LONGEST_BAR else f"{it:.0f}x, cut" for it in values.values()
+        ]
+        axes.bar_label(bars, labels, padding=2, fontsize=8)
     axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(left=False)
     axes.axvline(1, color="#555555", linewidth=1, zorder=0)
     axes.invert_yaxis()
-    axes.margins(x=0.12, y=0.02)
+    axes.margins(x=0.16, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="upper center", bbox_to_anchor=(0.4, -0.06), ncols=3, frameon=False)
 
@@ -36,7 +41,7 @@ def draw_known(axes: Axes, results: Results) -> None:
             if line["precision"] == precision and is_accurate(line)
         }
 
-    draw_bars(axes, [(name, color, speeds(name)) for name, color in COLORS.items()], "%.2fx")
+    draw_bars(axes, [(name, color, speeds(name)) for name, color in COLORS.items()])
     axes.set_title("A known shape", loc="left")
 
 
@@ -52,7 +57,7 @@ def draw_decoders(axes: Axes, results: Results) -> None:
         ("a token", colors[0], speeds("token_ms")),
         ("the prompt", colors[1], speeds("prompt_ms")),
     ]
-    draw_bars(axes, series, "%.2fx")
+    draw_bars(axes, series)
     axes.set_title("Language models, by batch and prompt", loc="left")
 
 

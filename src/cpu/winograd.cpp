@@ -2,6 +2,8 @@
 // Each of the 16 is a GEMM whose rows are tiles. A task goes through them four at a time, so that
 // its transformed input and its sums stay in the cache.
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "cpu/compilation.h"
 #include "cpu/gemm.h"
@@ -150,6 +152,41 @@ class WinogradLaunch final : public Launch {
     return pixels;
   }
 
+  /// A weight, from the terms that `transform_taps` made of it and its neighbours.
+  float tap(int y, int x, int64_t channel, int64_t column) const {
+    const int64_t lane = column % plan_.kernel.columns;
+    const std::byte* const row = plan_.packed.get() + plan_.packing.offset(channel, column - lane);
+    const auto undo = [](int index, const auto& term) {
+      return index == 1 ? term(1) - term(2) : term(index == 0 ? 0 : 3);
+    };
+    return undo(y, [&](int down) {
+      return undo(x, [&](int across) {
+        return reinterpret_cast<const float*>(row +
+                                              (4 * down + across) * plan_.packing.bytes())[lane];
+      });
+    });
+  }
+
+  /// The transforms subtract an infinite input from itself. So an output that has such inputs is
+  /// summed again, from those alone.
+  void restore_infinities(const Workspace& workspace, int64_t tile, int line, int place,
+                          int64_t column, std::span<float> sums) const {
+    bool is_first = true;
+    for (int at = 0; at < 9; ++at) {
+      const float* const pixel = pixels_of(workspace, tile, line + at / 3)[place + at % 3];
+      for (int64_t channel = 0; channel < channels_; ++channel) {
+        if (std::isfinite(pixel[channel])) continue;
+        if (std::isnan(pixel[channel])) {
+          std::ranges::fill(sums, pixel[channel]);
+          return;
+        }
+        if (std::exchange(is_first, false)) std::ranges::fill(sums, 0.F);
+        for (int64_t c = 0; c < std::ssize(sums); ++c)
+          sums[c] += pixel[channel] * tap(at / 3, at % 3, channel, column + c);
+      }
+    }
+  }
+
   void run_block(const Workspace& workspace, std::byte* scratch, int64_t first, int64_t tiles,
                  int64_t column) const {
     constexpr std::array<std::array<int, 2>, 4> kInputLines{{{0, 2}, {1, 2}, {2, 1}, {1, 3}}};
@@ -186,6 +223,14 @@ class WinogradLaunch final : public Launch {
         kernels_.transform_output(line, products + t * pitch, sum_pitch_, pitch,
                                   upper + 2 * t * pitch, lower + 2 * t * pitch);
       }
+    }
+    for (int64_t at = 0; at < 4 * tiles; ++at) {
+      const int line = at < 2 * tiles ? 0 : 1;
+      const int64_t pixel = at - 2 * tiles * line;
+      float* const sums = (line == 0 ? upper : lower) + pixel * pitch;
+      if (std::isfinite(sums[0])) continue;
+      restore_infinities(workspace, first + pixel / 2, line, static_cast<int>(pixel % 2), column,
+                         {sums, static_cast<size_t>(columns)});
     }
     for (int64_t t = 0, count = 0; t < tiles; t += count) {
       const int64_t x = (first + t) % across_ * 2;

@@ -261,6 +261,13 @@ def test_a_few_large_weights_in_a_window_do_not_saturate(backend, group):
     assert_same(run(backend, "ConvInteger", x, Fixed(w), **attributes), expected)
 
 
+def test_infinite_inputs_keep_their_signs_through_a_wide_window(backend):
+    x, w = normal(2, 40, 9, 11), normal(50, 40, 3, 3)
+    x[0, 3, 0, 0], x[0, 39, 4, 5], x[0, 7, 5, 7] = np.inf, -np.inf, np.inf
+    x[1, 0, 8, 10], x[1, 5, 3, 2], x[1, 6, 3, 3] = np.inf, np.nan, np.inf
+    assert_as_in_ort(backend, "Conv", x, Fixed(w), pads=[1, 1, 1, 1], tolerance=1e-4)
+
+
 def test_qlinear_conv_with_a_scale_for_each_channel(backend):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 256, (2, 3, 6, 5), np.uint8), np.float32(0.02), np.uint8(120)
