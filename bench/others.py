@@ -4,7 +4,6 @@ Run `architectures.py DIR` first. This prints a Markdown table. Each model has i
 """
 
 import argparse
-import fcntl
 import functools
 import multiprocessing
 import statistics
@@ -15,9 +14,10 @@ import torch
 
 import subito
 from architectures import ARCHITECTURES, load
+from gpu_lock import gpu_lock
 from reference import relative_error
 from timing import ResidentRequest, warm
-from torch_peer import captured, gpu_lock
+from torch_peer import captured
 from torch_peer import warm as warm_torch
 
 Row = tuple[str, float, float, float, float]
@@ -29,14 +29,14 @@ def measure(folder: Path, name: str) -> list[Row]:
     architecture = ARCHITECTURES[name]
     inputs = [architecture.make_input(batch) for batch in architecture.batches]
     provider = ("CUDAExecutionProvider", {"precision": "fp16"})
-    with gpu_lock(fcntl.LOCK_SH):
+    with gpu_lock(alone=False):
         model = load(name).cuda()
         expected = [model(x.cuda()).cpu().numpy() for x in inputs]
         session = subito.InferenceSession(folder / f"{name}.onnx", providers=[provider])
         model = model.half().to(memory_format=torch.channels_last)
     torch.backends.cudnn.benchmark = True
     rows = []
-    with gpu_lock(fcntl.LOCK_EX):
+    with gpu_lock(alone=True):
         for x, answer in zip(inputs, expected, strict=True):
             request = ResidentRequest(subito, session, x.numpy())
             session.tune({"x": x.numpy()})

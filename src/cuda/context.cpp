@@ -305,7 +305,6 @@ void CudaContext::launch_again(const CudaProgram& program, ShapeState& state,
   for (const size_t step : moved) {
     KernelCall call = program.call(step, state.selections[step], bindings);
     if (!call.has_node_like(state.calls[step])) state.graph.reset();
-
     state.calls[step] = std::move(call);
   }
   const bool may_replay = intervals_ == nullptr && !is_captured();

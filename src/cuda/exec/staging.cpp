@@ -65,7 +65,6 @@ void Staging::send(CUdeviceptr to, const std::byte* from, const Piece& piece) {
   if (piece.is_shared) {
     std::array<std::atomic<bool>, kSharedPiece / kShare> is_staged{};
     size_t staged = 0;
-
     copiers_.for_each(count_shares(piece.bytes), [&](int64_t index, int worker) {
       const size_t at = index * kShare;
       stream_copy(piece.staged + at, from + at, std::min(kShare, piece.bytes - at));
@@ -84,7 +83,6 @@ void Staging::send(CUdeviceptr to, const std::byte* from, const Piece& piece) {
 // sure to get a share.
 void Staging::receive(const Piece& piece) {
   std::atomic<size_t> landed = 0;
-
   copiers_.for_each(count_shares(piece.bytes), [&](int64_t index, int worker) {
     if (worker == 0 && landed == 0) {
       try {
@@ -182,7 +180,6 @@ void Staging::download(std::byte* to, CUdeviceptr from, size_t bytes, const Tens
     Piece piece = next_piece(done, bytes);
     piece.to = to + done;
     piece.owner = owner;
-
     for (size_t at = 0; at < piece.bytes; at += kPart) {
       SUBITO_CUDA(cuMemcpyDtoHAsync, piece.staged + at, from + done + at,
                   std::min(kPart, piece.bytes - at), stream_);

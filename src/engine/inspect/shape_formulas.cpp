@@ -84,7 +84,6 @@ Texts ShapeFormulas::add_segment(const Variant& variant, std::span<const int64_t
     for (size_t index = 0; index < probes.size(); ++index) {
       const auto [kind, symbol] = probes[index];
       if (kind == Probe::Kind::Fixed || !formulas[symbol].empty()) continue;
-
       const std::string number =
           known != nullptr && known->size() == probes.size()
               ? (*known)[index]
