@@ -8,6 +8,7 @@
 #include "base/lru.h"
 #include "base/os/mutex.h"
 #include "base/os/pages.h"
+#include "base/paged_tensor.h"
 #include "cpu/compilation.h"
 #include "cpu/passes/rewrites.h"
 #include "cpu/widen.h"
@@ -102,11 +103,7 @@ class CpuContext final : public Context {
   ~CpuContext() override { free_arena(); }
 
   Tensor allocate(DType dtype, std::vector<int64_t> shape) override {
-    if (dtype == DType::String) return {dtype, std::move(shape)};
-    const auto size = static_cast<int64_t>(element_size(dtype));
-    const std::shared_ptr<std::byte> memory =
-        tensors_.allocate(checked_mul(checked_product(shape), size));
-    return Tensor::wrap(dtype, std::move(shape), memory.get(), Device::cpu(), memory);
+    return paged_tensor(dtype, std::move(shape), &tensors_);
   }
 
   void run(const std::shared_ptr<const Program>& erased, Symbols symbols,

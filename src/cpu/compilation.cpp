@@ -117,10 +117,6 @@ void Compilation::finish() {
   }
 }
 
-const Tensor& Compilation::contents(int constant) {
-  return buffers_[constant].constant = contents_of(buffers_[constant]);
-}
-
 bool Compilation::can_pack(const ir::Strided& operand) const {
   return is_fixed(operand, buffers_) && !is_spread(operand, buffers_[operand.buffer]);
 }
@@ -135,7 +131,9 @@ Packed Compilation::pack(const ir::Strided& operand, const std::vector<int64_t>&
       "cpu {} packed for {} at {} {} {} as {} in {}", identity_of(buffers_[place.buffer]), anchor_,
       place.offset, to_string(place.shape), to_string(place.pitches), to_string(variety), bytes());
   return share_weight<std::byte>(key, [&] {
-    addresses_[place.buffer] = static_cast<std::byte*>(contents(place.buffer).data());
+    ir::Buffer& buffer = buffers_[place.buffer];
+    buffer.constant = contents_of(buffer);
+    addresses_[place.buffer] = static_cast<std::byte*>(buffer.constant.data());
     std::shared_ptr<std::byte> memory = allocate_pages(bytes());
     fill({.buffers = addresses_, .pool = &pool_}, memory.get());
     return memory;

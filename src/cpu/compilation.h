@@ -26,7 +26,6 @@ class Compilation {
 
   const std::vector<ir::Buffer>& buffers() const { return buffers_; }
   DType dtype_of(const ir::Strided& operand) const { return buffers_[operand.buffer].dtype; }
-  const Tensor& contents(int constant);
 
   /// Whether it `is_fixed`, and is no large broadcast.
   bool can_pack(const ir::Strided& operand) const;

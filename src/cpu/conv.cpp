@@ -176,7 +176,7 @@ class ConvLaunch final : public Launch {
     Packed packed;
     std::optional<SaturatingPairs> saturated;
 
-    const MicroKernel& kernel() const {
+    const MicroKernel& fastest() const {
       return saturated ? *saturating_byte_kernel() : weights.kernel;
     }
   };
@@ -189,12 +189,9 @@ class ConvLaunch final : public Launch {
         epilogue_(plan.epilogue, symbols, worker_) {
     const ConvWeights& weights = plan.weights;
     const int64_t phases = std::ssize(geometry_.phases);
-    blocking_ = {plan.kernel(),
-                 weights.matrices * phases,
-                 geometry_.phases[0].rows,
-                 std::ssize(weights.taps()) * weights.depth / phases,
-                 weights.columns,
-                 threads};
+    blocking_ = {plan.fastest(),           weights.matrices * phases,
+                 geometry_.phases[0].rows, std::ssize(weights.taps()) * weights.depth / phases,
+                 weights.columns,          threads};
     sums_ = worker_.reserve(blocking_.c_bytes);
     staging_ = worker_.reserve(kMostStripRows * Blocking::kMostDepth * weights.kernel.element_size);
     if (!plan.packed) shared_.reserve(weights.bytes());
@@ -248,7 +245,7 @@ class ConvLaunch final : public Launch {
       if (launch_.plan_.slide != nullptr) return slide(rows, b + packing.offset(0, column_));
       const int64_t next_column = launch_.blocking_.next_column(column_);
       const auto& saturated = launch_.plan_.saturated;
-      multiply(launch_.plan_.kernel(),
+      multiply(launch_.plan_.fastest(),
                {.rows = rows,
                 .columns = columns_,
                 .taps = phase_.taps / launch_.geometry_.run,

@@ -111,31 +111,32 @@ class MatMulLaunch final : public Launch {
           b(without_repeats(step.operands[1])),
           a_dtype(compilation.dtype_of(a)),
           b_dtype(compilation.dtype_of(b)),
-          kernel(&choose_kernel(b, compilation)),
+          kernel(choose_kernel(b, compilation)),
           epilogue(step.region, compilation.buffers()) {
-      const auto right = [&] { return RightOperand(*kernel, b, b_dtype, {}); };
+      const auto right = [&] { return RightOperand(kernel, b, b_dtype, {}); };
       packed = compilation.pack(
           b, {}, [&] { return right().bytes(); },
           [&](const Workspace& workspace, std::byte* to) { right().pack(workspace, to); });
       if (packed && b_dtype == DType::Int8)
         saturated = SaturatingPairs::find(packed.get(), right().bytes());
-      if (saturated) kernel = saturating_byte_kernel();
     }
 
     const ir::Strided& a;
     ir::Strided b;
     DType a_dtype;
     DType b_dtype;
-    const MicroKernel* kernel;
+    const MicroKernel& kernel;
     RegionCode epilogue;
     Packed packed;
     std::optional<SaturatingPairs> saturated;
+
+    const MicroKernel& fastest() const { return saturated ? *saturating_byte_kernel() : kernel; }
   };
 
   MatMulLaunch(const Setup& plan, Symbols symbols, int threads)
       : plan_(plan),
         a_(plan.a, plan.a_dtype, symbols),
-        b_(*plan.kernel, plan.b, plan.b_dtype, symbols),
+        b_(plan.kernel, plan.b, plan.b_dtype, symbols),
         epilogue_(plan.epilogue, symbols, worker_) {
     // The inner batch axes along which B repeats only add rows to one product.
     const size_t row_axis = a_.shape.size() - 2;
@@ -148,7 +149,8 @@ class MatMulLaunch final : public Launch {
       b_stride /= b_.source.shape[a];
       b_batches_.add(a_.shape[a], b_.source.shape[a] == 1 ? 0 : b_stride);
     }
-    blocking_ = {*plan.kernel, a_batches_.count(), a_rows_.count(), b_.depth, b_.columns, threads};
+    blocking_ = {plan.fastest(), a_batches_.count(), a_rows_.count(),
+                 b_.depth,       b_.columns,         threads};
     sums_ = worker_.reserve(blocking_.c_bytes);
     if (plan.packed) return;
     packs_ = !suits_multiply_row(a_rows_.count(), plan.b_dtype, b_.source.pitches.end()[-2],
@@ -178,7 +180,7 @@ class MatMulLaunch final : public Launch {
           column_(index % blocking_.column_blocks * blocking_.block_columns),
           columns_(std::min(blocking_.block_columns, launch.b_.columns - column_)),
           a_(launch.a_.data(workspace) + launch.a_batches_(batch_)),
-          sums_{scratch + launch.sums_, blocking_.c_pitch, launch.plan_.kernel->sum_size} {}
+          sums_{scratch + launch.sums_, blocking_.c_pitch, launch.plan_.kernel.sum_size} {}
 
     void run() {
       const RightOperand& right = launch_.b_;
@@ -197,7 +199,7 @@ class MatMulLaunch final : public Launch {
           matrix * right.packing.bytes();
       const int64_t next_column = blocking_.next_column(column_);
       const auto& saturated = launch_.plan_.saturated;
-      multiply(*launch_.plan_.kernel,
+      multiply(launch_.plan_.fastest(),
                {.rows = rows,
                 .columns = columns_,
                 .depth = right.depth,
@@ -214,7 +216,7 @@ class MatMulLaunch final : public Launch {
     Regularity locate(const Window& window, RowPointers* pointers) override {
       for (int64_t r = 0; r < window.rows; ++r) {
         pointers[0][r] = a_ + launch_.a_rows_(row_ + window.row + r) +
-                         window.first * launch_.plan_.kernel->element_size;
+                         window.first * launch_.plan_.kernel.element_size;
       }
       return launch_.a_rows_.regularity(row_ + window.row);
     }

@@ -90,8 +90,9 @@ void choose_tile_size(const RegionCode& code, std::span<const RegionLayout::Op> 
                       Axis& columns, int64_t threads_per_plane) {
   int64_t width = kTileElements;
   int64_t elements = kTileElements;
-  if (transposes(code, rows, columns) || (code.region.reduced == 0 && shares_lookups(code, ops))) {
-    width = std::max<int64_t>(transposes(code, rows, columns) ? 64 : 128,
+  const bool is_transposed = transposes(code, rows, columns);
+  if (is_transposed || (code.region.reduced == 0 && shares_lookups(code, ops))) {
+    width = std::max<int64_t>(is_transposed ? 64 : 128,
                               kTileElements / std::max<int64_t>(rows.size, 1));
   } else if (columns.reduced) {
     if (columns.size <= kLargestTile) width = kLargestTile;

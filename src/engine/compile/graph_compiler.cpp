@@ -1,24 +1,10 @@
 #include "engine/compile/graph_compiler.h"
 
-#include "base/checked.h"
-#include "base/dtype.h"
-#include "base/os/pages.h"
+#include "base/paged_tensor.h"
 #include "base/snapshot.h"
 #include "passes/pipeline.h"
 
 namespace subito::engine {
-namespace {
-
-/// A folded weight lives only until it is packed. Whole pages go back to the system then, where
-/// the heap would keep them.
-Tensor allocate_result(DType dtype, std::vector<int64_t> shape) {
-  if (dtype == DType::String) return {dtype, std::move(shape)};
-  const std::shared_ptr<std::byte> pages = allocate_pages(
-      checked_mul(checked_product(shape), static_cast<int64_t>(element_size(dtype))));
-  return Tensor::wrap(dtype, std::move(shape), pages.get(), Device::cpu(), pages);
-}
-
-}  // namespace
 
 std::shared_ptr<const Program> GraphCompiler::compile(ir::Graph& graph) {
   const passes::Settings settings{
@@ -37,7 +23,8 @@ std::vector<Tensor> GraphCompiler::evaluate(ir::Graph& graph, std::span<const Te
   const std::vector<int64_t> symbols = graph.assumptions().examples();
   std::vector<Tensor> outputs;
   for (const ir::Value output : graph.outputs()) {
-    outputs.push_back(allocate_result(output.dtype(), ir::evaluate(output.shape(), symbols)));
+    // A folded weight lives only until it is packed, and the heap would keep its memory.
+    outputs.push_back(paged_tensor(output.dtype(), ir::evaluate(output.shape(), symbols)));
   }
   Backend& cpu = host();
   const passes::Settings settings{

@@ -4,10 +4,9 @@
 #include <cstring>
 #include <utility>
 
-#include "base/checked.h"
 #include "base/dtype.h"
 #include "base/error.h"
-#include "base/os/virtual_memory.h"
+#include "base/paged_tensor.h"
 
 namespace subito::engine {
 namespace {
@@ -137,11 +136,7 @@ Tensor Frame::allocate(DType dtype, std::vector<int64_t> shape) {
 }
 
 Tensor Frame::allocate_on_host(DType dtype, std::vector<int64_t> shape) {
-  const int64_t bytes =
-      checked_mul(checked_product(shape), static_cast<int64_t>(element_size(dtype)));
-  if (dtype == DType::String || std::cmp_less(bytes, kHugePage)) return {dtype, std::move(shape)};
-  const std::shared_ptr<std::byte> memory = host_pages_.allocate(bytes);
-  return Tensor::wrap(dtype, std::move(shape), memory.get(), Device::cpu(), memory);
+  return paged_tensor(dtype, std::move(shape), &host_pages_);
 }
 
 void Frame::trim() {

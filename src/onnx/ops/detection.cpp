@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "onnx/ops/families.h"
-
 #include "onnx/ops/layers.h"
 
 namespace subito::onnx {
