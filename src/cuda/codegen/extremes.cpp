@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "base/checked.h"
 #include "cuda/codegen/planner.h"
-#include "cuda/codegen/region_writer.h"
+#include "ir/region_code.h"
 
 namespace subito::cuda {
 namespace {
@@ -23,31 +24,12 @@ std::optional<Fn> extreme_of(const Instruction& instruction) {
   return is_extreme && instruction.dtype == DType::Float32 ? std::optional(fold->fn) : std::nullopt;
 }
 
-bool has_folds(const ir::Region& region) {
-  return std::ranges::any_of(region.code, [](const Instruction& it) {
-    return std::holds_alternative<Instruction::Reduce>(it.what);
-  });
-}
-
-void drop_dead_code(ir::Region& region) {
-  std::vector<bool> is_needed(region.code.size());
-  for (const int value : stored_values(region.stores)) is_needed[value] = true;
-  for (size_t i = region.code.size(); i-- > 0;) {
-    if (!is_needed[i]) region.code[i] = {Instruction::Literal{}, region.code[i].dtype};
-    for (const int operand : dependencies(region.code[i])) is_needed[operand] = true;
-  }
-  if (!has_folds(region)) region.reduced = 0;
-}
-
 /// Puts `count` literals before the code.
 void make_room(ir::Region& region, int count) {
-  for (Instruction& instruction : region.code) {
-    for (int& operand : instruction.operands) operand += count;
-    if (auto* load = std::get_if<ir::Access>(&instruction.what)) {
-      for (auto& lookup : load->lookups) lookup.index += count;
-    }
-  }
-  for (ir::Store& store : region.stores) store.value += count;
+  std::vector<int> positions(region.code.size());
+  std::iota(positions.begin(), positions.end(), count);
+  for (Instruction& instruction : region.code) ir::renumber(instruction, positions);
+  for (ir::Store& store : region.stores) ir::renumber(store, positions);
   region.code.insert(region.code.begin(), count, {Instruction::Literal{}});
 }
 
@@ -160,7 +142,7 @@ class ExtremeFinder {
 
   /// Drops what a step no longer needs, and then the stores that only it had `read`.
   void simplify(ir::Step& step, const std::vector<int>& read, ir::Step& heir) {
-    drop_dead_code(step.region);
+    ir::drop_dead_code(step.region);
     if (step.region.stores.empty()) absorb_origins(heir, step);
     const std::vector<int> still_read =
         step.region.stores.empty() ? std::vector<int>() : ir::buffers_read(step);

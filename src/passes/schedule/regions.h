@@ -1,9 +1,7 @@
 // Edits of regions that keep what they compute.
 #pragma once
 
-#include <functional>
-
-#include "ir/schedule.h"
+#include "ir/region_code.h"
 
 namespace subito::passes {
 
@@ -14,13 +12,6 @@ bool has_anchor(const ir::Step& step);
 
 /// The position of the instruction, which is added unless it is there already.
 int add_instruction(ir::Region& region, ir::Instruction instruction);
-/// Replaces each reference to instruction `i` with `positions[i]`.
-void renumber(ir::Instruction& instruction, const std::vector<int>& positions);
-void renumber(ir::Store& store, const std::vector<int>& positions);
-void drop_dead_code(ir::Region& region);
-
-/// Visits each load and each store's place.
-void for_each_access(ir::Region& region, const std::function<void(ir::Access&)>& visit);
 
 /// Makes the region run over the points of a view of its shape.
 void reindex(ir::Region& region, const ir::View& view);
