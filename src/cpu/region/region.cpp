@@ -100,9 +100,12 @@ std::unique_ptr<Kernel> compile_region(const ir::Step& step, Compilation& compil
 
 Epilogue::Epilogue(const RegionCode& code, Symbols symbols, ScratchLayout& worker)
     : layout_(code, symbols, RegionLayout::Use::Epilogue, 1),
-      scratch_(worker.reserve(layout_.scratch_bytes())) {}
+      scratch_(worker.reserve(layout_.scratch_bytes())),
+      chain_(Chain::match(code, symbols)) {}
 
 void Epilogue::run(const Workspace& workspace, std::byte* worker_scratch, const Part& part) const {
+  if (chain_ && part.values.column_pitch == sizeof(float) && chain_->suits(part.rows, part.columns))
+    return chain_->run(workspace, part);
   TileRunner runner(layout_, workspace, worker_scratch + scratch_);
   runner.row_step = part.row_step;
   const size_t row_axis = layout_.axes.size() - 2;

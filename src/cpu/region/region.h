@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "cpu/kernel.h"
+#include "cpu/region/chain.h"
 #include "cpu/region/region_layout.h"
 
 namespace subito::cpu {
@@ -11,14 +12,7 @@ namespace subito::cpu {
 /// a matrix: the region's last axis gives the columns, and the others, flattened, give the rows.
 class Epilogue {
  public:
-  struct Part {
-    int64_t first_row = 0;
-    int64_t rows = 0;
-    int64_t first_column = 0;
-    int64_t columns = 0;
-    Tile values;
-    int64_t row_step = 1;  ///< From one of the part's rows to the next, in the result.
-  };
+  using Part = EpiloguePart;
 
   /// Reserves its memory in each worker's scratch.
   Epilogue(const RegionCode& code, Symbols symbols, ScratchLayout& worker);
@@ -27,6 +21,7 @@ class Epilogue {
  private:
   RegionLayout layout_;
   int64_t scratch_;
+  std::optional<Chain> chain_;
 };
 
 }  // namespace subito::cpu
