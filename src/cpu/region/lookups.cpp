@@ -174,19 +174,33 @@ int64_t Places::run_from(int64_t column) const {
   return count;
 }
 
+/// How many rows from this one are all skipped, or have offsets that rise evenly.
+int64_t Places::even_rows_from(int64_t row) const {
+  if (by_row_.row_pitch == 0) return rows_ - row;
+  const int64_t first = int_at(by_row_, row);
+  int64_t count = 1;
+  for (; row + count < rows_; ++count) {
+    const int64_t next = int_at(by_row_, row + count);
+    if ((first == kSkipped) != (next == kSkipped)) break;
+    if (next - int_at(by_row_, row + count - 1) != int_at(by_row_, row + 1) - first) break;
+  }
+  return count;
+}
+
 void Places::gather_run(int64_t column, int64_t count, const Tile& out) const {
   const int64_t pitch = memory_.column_pitch + (by_element_.column_pitch != 0 ? size_ : 0);
-  // Rows that share an offset are copied together.
-  const int64_t rows = by_row_.row_pitch == 0 ? rows_ : 1;
-  for (int64_t r = 0; r < rows_; r += rows) {
+  for (int64_t r = 0, rows = 0; r < rows_; r += rows) {
+    // Rows that are strided may together be a transposition.
+    rows = by_row_.row_pitch == 0 || pitch != size_ ? even_rows_from(r) : 1;
     const int64_t offset = add_offsets(int_at(by_row_, r), int_at(by_element_, 0, column));
     if (offset == kSkipped) {
       fill_tile(size_, rows, count, 0, out.from(r, column));
     } else if (rows == 1 && pitch == size_) {
       copy_run(out.at(r, column), memory_.at(r, column) + offset * size_, count * size_);
     } else {
+      const int64_t step = rows > 1 ? int_at(by_row_, r + 1) - int_at(by_row_, r) : 0;
       copy_tile(size_, rows, count,
-                {memory_.at(r, column) + offset * size_, memory_.row_pitch, pitch},
+                {memory_.at(r, column) + offset * size_, memory_.row_pitch + step * size_, pitch},
                 out.from(r, column));
     }
   }

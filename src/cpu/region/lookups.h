@@ -36,6 +36,7 @@ class Places {
   void gather_elements(int64_t column, int64_t count, const Tile& out) const;
   void gather_run(int64_t column, int64_t count, const Tile& out) const;
   int64_t run_from(int64_t column) const;
+  int64_t even_rows_from(int64_t row) const;
 
   int64_t rows_;
   int64_t columns_;
