@@ -78,14 +78,28 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
     const T* rows = static_cast<const T*>(from.data) + batch_ * from.batch_pitch +
                     head * from.head_pitch + first * from.row_pitch;
     const int present = least<i64>(Count, end - first);
+    constexpr int kEach = (Count * kUnits + kThreads - 1) / kThreads;
+    const auto for_each_unit = [&](auto visit) {
 #pragma unroll
-    for (int i = 0; i < (Count * kUnits + kThreads - 1) / kThreads; ++i) {
-      const int row = (i * kThreads + threadIdx.x) / kUnits;
-      const int byte = (i * kThreads + threadIdx.x) % kUnits * 16;
-      if (Count * kUnits % kThreads != 0 && row >= Count) break;
-      const int bytes = row < present ? max(0, least<int>(16, Size * sizeof(T) - byte)) : 0;
-      copy_async(to + row * pitch + byte,
-                 bytes > 0 ? rows + row * from.row_pitch + byte / sizeof(T) : from.data, bytes);
+      for (int i = 0; i < kEach; ++i) {
+        const int row = (i * kThreads + threadIdx.x) / kUnits;
+        const int byte = (i * kThreads + threadIdx.x) % kUnits * 16;
+        if (Count * kUnits % kThreads != 0 && row >= Count) break;
+        const int bytes = row < present ? max(0, least<int>(16, Size * sizeof(T) - byte)) : 0;
+        visit(i, to + row * pitch + byte,
+              bytes > 0 ? rows + row * from.row_pitch + byte / sizeof(T) : from.data, bytes);
+      }
+    };
+    if constexpr (kHasAsyncCopies || Size * sizeof(T) % 16 != 0) {
+      for_each_unit(
+          [](int, char* at, const void* source, int bytes) { copy_async(at, source, bytes); });
+    } else {
+      // All the loads are in flight together.
+      Pack<unsigned, 4> units[kEach] = {};
+      for_each_unit([&](int i, char*, const void* source, int bytes) {
+        fetch_if(bytes > 0, units[i], source);
+      });
+      for_each_unit([&](int i, char* at, const void*, int) { store_shared(at, units[i]); });
     }
   }
 

@@ -5,6 +5,23 @@
 
 namespace subito::cuda {
 
+inline constexpr bool kHasAsyncCopies = __CUDA_ARCH__ >= 800;
+
+/// The two halves of a copy through registers. Without PDL, nothing writes a kernel's operands
+/// while it runs.
+inline void fetch_if(bool wanted, Pack<unsigned, 4>& to, const void* global) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(to.words[0]), "+r"(to.words[1]), "+r"(to.words[2]), "+r"(to.words[3])
+      : "l"(global), "r"(static_cast<int>(wanted)));
+}
+
+inline void store_shared(char* to, const Pack<unsigned, 4>& unit) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(to)),
+               "r"(unit.words[0]), "r"(unit.words[1]), "r"(unit.words[2]), "r"(unit.words[3])
+               : "memory");
+}
+
 /// Copies `bytes` of an aligned 16, and zeroes the rest. Before sm_80 it is synchronous.
 inline void copy_async(char* to, const void* from, int bytes) {
 #if __CUDA_ARCH__ >= 800
