@@ -36,6 +36,19 @@ def test_a_result_is_not_overwritten_by_the_next(backend):
     np.testing.assert_array_equal(results, [-given - shift for shift in range(8)])
 
 
+@pytest.mark.parametrize("count", [*COUNTS, (2 << 20) // 4 + 1])
+def test_nothing_is_written_past_a_result(backend, count):
+    session, room = backend.session(MODEL), np.full(count + (1 << 19), 7, np.int32)
+    binding = session.io_binding()
+    binding.bind_cpu_input("a", counting(count))
+    binding.bind_cpu_input("b", counting(1))
+    binding.bind_output("x", "cpu", 0, np.int32, [count], room.ctypes.data)
+    for _ in range(10):
+        session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(room[:count], -counting(count))
+    np.testing.assert_array_equal(room[count:], 7)
+
+
 @pytest.mark.parametrize("count", COUNTS)
 def test_pinned_memory_in_and_out(backend, count):
     a = OrtValue.ortvalue_from_numpy(counting(count), "cuda_pinned")

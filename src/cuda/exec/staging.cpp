@@ -8,7 +8,7 @@
 
 #include "base/checked.h"
 #include "base/os/cpu_info.h"
-#include "base/os/threads.h"
+#include "cuda/exec/large_download.h"
 #include "cuda/exec/stream_copy.h"
 
 namespace subito::cuda {
@@ -79,28 +79,6 @@ void Staging::send(CUdeviceptr to, const std::byte* from, const Piece& piece) {
   send_up_to(piece.bytes);
 }
 
-// The caller tells the others which parts have landed. None of them starts before it does, so it is
-// sure to get a share.
-void Staging::receive(const Piece& piece) {
-  std::atomic<size_t> landed = 0;
-  copiers_.for_each(count_shares(piece.bytes), [&](int64_t index, int worker) {
-    if (worker == 0 && landed == 0) {
-      try {
-        for (const Event& event : piece.events) {
-          SUBITO_CUDA(cuEventSynchronize, event.get());
-          landed += kPart;
-        }
-      } catch (...) {
-        landed = piece.bytes;
-        throw;
-      }
-    }
-    const size_t at = index * kShare;
-    while (landed <= at) relax_core();
-    std::memcpy(piece.to + at, piece.staged + at, std::min(kShare, piece.bytes - at));
-  });
-}
-
 Staging::Piece Staging::next_piece(size_t done, size_t bytes) {
   if (!memory_) allocate();
   Piece piece{.is_shared = bytes >= kLargeCopy};
@@ -115,9 +93,9 @@ Staging::Piece Staging::next_piece(size_t done, size_t bytes) {
 
 void Staging::record_event(Piece& piece) {
   if (spare_events_.empty()) spare_events_.push_back(make_event());
-  piece.events.push_back(std::move(spare_events_.back()));
+  piece.event = std::move(spare_events_.back());
   spare_events_.pop_back();
-  SUBITO_CUDA(cuEventRecord, piece.events.back().get(), stream_);
+  SUBITO_CUDA(cuEventRecord, piece.event.get(), stream_);
 }
 
 void Staging::enqueue(Piece piece) {
@@ -131,18 +109,15 @@ void Staging::complete_oldest() {
   if (piece.to != nullptr) --downloads_;
   if (landed_ > 0) {
     --landed_;
-  } else if (!piece.events.empty()) {
-    SUBITO_CUDA(cuEventSynchronize, piece.events.front().get());
+  } else if (piece.event) {
+    SUBITO_CUDA(cuEventSynchronize, piece.event.get());
   } else {
     SUBITO_CUDA(cuStreamSynchronize, stream_);
     landed_ = pieces_.size();
   }
-  if (piece.to != nullptr && piece.is_shared) {
-    receive(piece);
-  } else if (piece.to != nullptr && piece.staged != nullptr) {
+  if (piece.to != nullptr && piece.staged != nullptr)
     std::memcpy(piece.to, piece.staged, piece.bytes);
-  }
-  std::ranges::move(piece.events, std::back_inserter(spare_events_));
+  if (piece.event) spare_events_.push_back(std::move(piece.event));
 }
 
 void Staging::complete_downloads_to(const std::byte* memory, size_t bytes) {
@@ -176,15 +151,21 @@ void Staging::download(std::byte* to, CUdeviceptr from, size_t bytes, const Tens
     SUBITO_CUDA(cuMemcpyDtoHAsync, to, from, bytes, stream_);
     return enqueue({.start = end_, .bytes = bytes, .to = to, .owner = owner});
   }
+  if (bytes >= kLargeCopy) {
+    // The uploads that are still in the ring come earlier on the stream.
+    if (downloads_ > 0) finish();
+    if (!memory_) allocate();
+    download_through({static_cast<std::byte*>(memory_.get()), kCapacity}, {to, bytes}, from,
+                     stream_, spare_events_, copiers_);
+    landed_ = pieces_.size();
+    return;
+  }
   for (size_t done = 0; done < bytes;) {
     Piece piece = next_piece(done, bytes);
     piece.to = to + done;
     piece.owner = owner;
-    for (size_t at = 0; at < piece.bytes; at += kPart) {
-      SUBITO_CUDA(cuMemcpyDtoHAsync, piece.staged + at, from + done + at,
-                  std::min(kPart, piece.bytes - at), stream_);
-      if (piece.is_shared || done + piece.bytes < bytes) record_event(piece);
-    }
+    SUBITO_CUDA(cuMemcpyDtoHAsync, piece.staged, from + done, piece.bytes, stream_);
+    if (done + piece.bytes < bytes) record_event(piece);
     done += piece.bytes;
     enqueue(std::move(piece));
   }
@@ -197,7 +178,7 @@ void Staging::await_reads() {
 void Staging::finish() {
   try {
     // Each download is copied out while the next ones land.
-    while (downloads_ > 1 || (downloads_ == 1 && pieces_.back().is_shared)) complete_oldest();
+    while (downloads_ > 1) complete_oldest();
     SUBITO_CUDA(cuStreamSynchronize, stream_);
     landed_ = pieces_.size();
     while (!pieces_.empty()) complete_oldest();

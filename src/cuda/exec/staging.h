@@ -38,9 +38,7 @@ class Staging {
     std::byte* staged = nullptr;  ///< Null if the caller's memory is pinned.
     std::byte* to = nullptr;      ///< Null for an upload.
     Tensor owner{};
-    /// One after each part of a download, or after an upload. None if nothing is gained by knowing
-    /// before the stream ends.
-    std::vector<Event> events{};
+    Event event{};  ///< Null if nothing is gained by knowing before the stream ends.
     bool is_shared = false;
   };
 
@@ -53,7 +51,6 @@ class Staging {
   void complete_oldest();
   void complete_downloads_to(const std::byte* memory, size_t bytes);
   void send(CUdeviceptr to, const std::byte* from, const Piece& piece);
-  void receive(const Piece& piece);
 
   CUstream stream_;
   Counters& counters_;
