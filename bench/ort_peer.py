@@ -21,12 +21,11 @@ from cases import CASES, Array, Point
 from gpu_lock import gpu_lock
 from reference import Reference
 from results import ERROR_LIMITS
-from timing import ResidentRequest, emit, milliseconds, warm
+from timing import ResidentRequest, emit, milliseconds, rested
 
 FIXED = {"prefer_nhwc": "1", "enable_cuda_graph": "1"}
 #: The optimiser's name for each one's architecture.
 TRANSFORMERS = {"bert_base": "bert", "vit_b16": "vit", "wav2vec2": "bert"}
-RUNS = 24
 
 Session = onnxruntime.InferenceSession
 
@@ -102,7 +101,8 @@ class Peer:
     def time_known(self, session: Session, point: Point) -> float:
         x = self.case.make_input(*point)
         request = ResidentRequest(onnxruntime, session, x, self.reference.shape(point))
-        median = warm(request, RUNS)
+        request()
+        median = rested(request)
         self.check(point, request.take_result())
         return median
 

@@ -16,9 +16,9 @@ import subito
 from architectures import ARCHITECTURES, load
 from gpu_lock import gpu_lock
 from reference import relative_error
-from timing import ResidentRequest, warm
+from timing import ResidentRequest, rested
 from torch_peer import captured
-from torch_peer import warm as warm_torch
+from torch_peer import rested as rested_torch
 
 Row = tuple[str, float, float, float, float]
 
@@ -40,13 +40,13 @@ def measure(folder: Path, name: str) -> list[Row]:
         for x, answer in zip(inputs, expected, strict=True):
             request = ResidentRequest(subito, session, x.numpy())
             session.tune({"x": x.numpy()})
-            ours = warm(request)
+            ours = rested(request)
             narrow = x.cuda().half() if x.is_floating_point() else x.cuda()
             if x.dim() == 4:
                 narrow = narrow.contiguous(memory_format=torch.channels_last)
             results = request.take_result(), model(narrow).float().cpu().numpy()
             errors = [relative_error(result, answer) for result in results]
-            theirs = warm_torch(captured(model, narrow))
+            theirs = rested_torch(captured(model, narrow))
             rows.append((f"{name} {len(x)}", ours, theirs, errors[0], errors[1]))
     return rows
 

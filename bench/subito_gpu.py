@@ -24,12 +24,12 @@ import numpy as np
 import subito
 from cases import CASES, DECODED_LENGTH, DECODER, MODELS, PRECISIONS, Array, prompt
 from reference import Reference, open_on_cpu, quiet_options, relative_error
-from timing import ResidentRequest, emit, milliseconds, warm
+from timing import ResidentRequest, emit, milliseconds, rested, warm
 
 #: In the order in which they run: those that need an untuned cache come first.
 PARTS = ("start", "background", "known", "new", "speech", "decode")
-#: Too few for a shape to count as recurring, so the tuner stays asleep.
-UNTUNED_RUNS = 12
+#: The tuned and the untuned session are timed in turns.
+TURNS = 3
 BACKGROUND_LIMIT_SECONDS = 60
 
 Results = Iterator[dict[str, object]]
@@ -39,9 +39,11 @@ def option_for(precision: str) -> str:
     return "fp32" if precision == "tf32" else precision
 
 
-def open_session(model: Path, precision: str, cache: Path) -> subito.InferenceSession:
+def open_session(
+    model: Path, precision: str, cache: Path, **options: str
+) -> subito.InferenceSession:
     os.environ["SUBITO_CACHE_DIR"] = str(cache)
-    options = {"precision": option_for(precision)}
+    options["precision"] = option_for(precision)
     return subito.InferenceSession(model, providers=[("CUDAExecutionProvider", options)])
 
 
@@ -120,13 +122,15 @@ class Benchmark:
     def known(self) -> Results:
         """The points ascend, so the memory that the session holds is the latest one's."""
         session = open_session(self.model, self.precision, self.cache)
+        untuned = open_session(self.model, self.precision, self.cache, deterministic="1")
         for point in self.case.points:
             x = self.case.make_input(*point)
-            request = ResidentRequest(subito, session, x)
-            figures = {"untuned": warm(request, UNTUNED_RUNS)}
-            answers = [request.take_result()]
-            figures["tune_s"] = milliseconds(session.tune, {"x": x}) / 1e3
-            figures["tuned"] = warm(request)
+            request, generic = (ResidentRequest(subito, it, x) for it in (session, untuned))
+            request()
+            figures = {"tune_s": milliseconds(session.tune, {"x": x}) / 1e3}
+            turns = [(rested(generic), rested(request)) for _ in range(TURNS)]
+            figures["untuned"], figures["tuned"] = map(statistics.median, zip(*turns, strict=True))
+            answers = [generic.take_result()]
             figures["device_bytes"] = total(session, "device_bytes") + x.nbytes
             answers.append(request.take_result())
             if point[0] == 1:

@@ -11,6 +11,8 @@ import numpy as np
 
 from cases import Array
 
+REST_SECONDS = 0.25
+
 
 def emit(part: str, model: str, precision: str, **figures: object) -> None:
     """Prints one result. Times are in milliseconds, unless the key ends in `_s`."""
@@ -26,6 +28,12 @@ def milliseconds(call: Callable[..., object], *arguments: object) -> float:
 
 def warm(call: Callable[[], object], runs: int = 60) -> float:
     return statistics.median([milliseconds(call) for _ in range(runs)][runs // 6 :])
+
+
+def rested(call: Callable[[], object]) -> float:
+    """A card at its power limit lowers its clock, so no earlier work may reach into a timing."""
+    time.sleep(REST_SECONDS)
+    return warm(call)
 
 
 class ResidentRequest:
