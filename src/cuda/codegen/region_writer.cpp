@@ -118,13 +118,28 @@ const ir::Access* RegionWriter::plain_load(int instruction) const {
   return load != nullptr && load->lookups.empty() ? load : nullptr;
 }
 
-std::string RegionWriter::loaded_type(int instruction) const {
-  const DType dtype = spec_.use(plain_load(instruction)->buffer).dtype;
-  return is_vector(instruction) ? fmt::format("Pack<{}, kWidth>", memory_type(dtype))
-                                : register_name(dtype);
+void RegionWriter::declare_loads(const char* type, std::span<const int> loads) {
+  line("struct {} {{ {} }};", type, join(loads, " ", [&](int index) {
+         const DType dtype = spec_.use(plain_load(index)->buffer).dtype;
+         return is_vector(index) ? fmt::format("Pack<{}, kWidth> r{};", memory_type(dtype), index)
+                                 : fmt::format("{} r{};", register_name(dtype), index);
+       }));
+}
+
+void RegionWriter::return_loads(std::span<const int> loads) {
+  define(loads);
+  line("return {{{}}};", join(loads, ", ", [](int index) { return fmt::format("r{}", index); }));
+}
+
+void RegionWriter::unpack_loads(const char* from, std::span<const int> loads) {
+  for (const int index : loads) {
+    line("const auto& r{0} = {1}.r{0};", index, from);
+    mark_defined(index);
+  }
 }
 
 std::string RegionWriter::pointer(int buffer) {
+  if (spec_.use(buffer).shared) return "in_shared()";
   return fmt::format("in_global<{}>({})", memory_type(spec_.use(buffer).dtype),
                      word(Body::Address{buffer}));
 }
@@ -383,22 +398,12 @@ Body write_epilogue(const RegionSpec& spec, int width) {
   };
   const auto write_fetch = [&](const char* type, const char* function,
                                const std::vector<int>& loads) {
-    writer.line("struct {} {{ {} }};", type, join(loads, " ", [&](int index) {
-                  return fmt::format("{} r{};", writer.loaded_type(index), index);
-                }));
-    writer.block(
-        fmt::format("{} {}(i64 row, i64 column, int available) const", type, function), [&] {
-          begin();
-          writer.define(loads);
-          writer.line("return {{{}}};",
-                      join(loads, ", ", [](int index) { return fmt::format("r{}", index); }));
-        });
-  };
-  const auto unpack = [&](const char* from, const std::vector<int>& loads) {
-    for (const int index : loads) {
-      writer.line("const auto& r{0} = {1}.r{0};", index, from);
-      writer.mark_defined(index);
-    }
+    writer.declare_loads(type, loads);
+    writer.block(fmt::format("{} {}(i64 row, i64 column, int available) const", type, function),
+                 [&] {
+                   begin();
+                   writer.return_loads(loads);
+                 });
   };
 
   writer.line("static constexpr bool kWhole = {};", writer.whole_vectors());
@@ -410,8 +415,8 @@ Body write_epilogue(const RegionSpec& spec, int width) {
       "const OfRow& of_row, const T (&anchor)[N]) const",
       [&] {
         begin();
-        unpack("of_column", by_column);
-        unpack("of_row", by_row);
+        writer.unpack_loads("of_column", by_column);
+        writer.unpack_loads("of_row", by_row);
         writer.define(stored_values(region.stores));
         for (const ir::Store& store : region.stores) writer.store(store);
       });

@@ -41,6 +41,7 @@ struct RegionSpec {
     int buffer;
     DType dtype;
     bool constant;
+    bool shared = false;  ///< Whether the block's shared memory stands in for it, as float32.
   };
   std::vector<BufferUse> buffers;
   /// Whether constant sizes and numbers go into the text. If not, more steps share one kernel.
@@ -86,6 +87,7 @@ class RegionWriter {
   void define_constants(uint32_t unknown_axes = 0);
   /// For the instructions that the caller defines.
   void mark_defined(int instruction) { defined_[instruction] = true; }
+  bool is_defined(int instruction) const { return defined_[instruction]; }
   /// Runs `body` in a block, after which its definitions are forgotten.
   void block(const std::string& opening, const std::function<void()>& body);
   void store(const ir::Store& store);
@@ -96,8 +98,10 @@ class RegionWriter {
   std::string value(int instruction) const;
   /// The load, if the instruction is one whose address needs no other instruction.
   const ir::Access* plain_load(int instruction) const;
-  /// The type of `rn` for such a load.
-  std::string loaded_type(int instruction) const;
+  // Such loads may be made ahead, by a function that returns them in a struct.
+  void declare_loads(const char* type, std::span<const int> loads);
+  void return_loads(std::span<const int> loads);
+  void unpack_loads(const char* from, std::span<const int> loads);
 
   Body finish() &&;
 

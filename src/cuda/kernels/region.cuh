@@ -12,6 +12,11 @@ T* in_global(i64 address) {
   return pointer;
 }
 
+inline float* in_shared() {
+  extern __shared__ __align__(16) float shared_floats[];
+  return shared_floats;
+}
+
 template <class T>
 T choose(bool condition, T a, T b) {
   return condition ? a : b;
@@ -134,14 +139,15 @@ void fold_column(T (&values)[N]) {
   const int width = blockDim.x;
   const int thread = threadIdx.y * width + threadIdx.x;
   const int warps = width * blockDim.y / 32;
+  for (int mask = 16; mask >= width; mask /= 2) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    for (int mask = 16; mask >= width; mask /= 2) {
-      values[i] = exact<F>(values[i], exchange(values[i], mask));
-    }
-    if (thread % 32 < width) partials[(thread / 32 * N + i) * width + threadIdx.x] = values[i];
+    for (T& value : values) value = exact<F>(value, exchange(value, mask));
   }
   if (warps == 1) return;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (thread % 32 < width) partials[(thread / 32 * N + i) * width + threadIdx.x] = values[i];
+  }
   __syncthreads();
   for (int at = thread; at < N * width; at += warps * 32) {
     T total = partials[at];
