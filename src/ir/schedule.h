@@ -20,6 +20,8 @@ struct Buffer {
   int index = 0;      ///< Which input or output. Those are dense and row-major.
   Tensor constant{};  ///< May be read-only and not aligned.
   std::shared_ptr<const Deferred> deferred{};  ///< As in `Constant`.
+  /// A back end may add this: a temporary of the same size, whose memory this one takes over.
+  std::optional<int> overwrites{};
 
   Dim bytes() const { return elements * static_cast<int64_t>(element_size(dtype)); }
 };

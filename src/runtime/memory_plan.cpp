@@ -33,9 +33,16 @@ int64_t typical(const ir::Dim& bytes, std::span<const int64_t> examples) {
   return std::max(aligned(bytes.evaluate(examples)), MemoryPlan::kAlignment);
 }
 
-std::vector<int> buffers_used(const ir::Step& step) {
-  std::vector<int> buffers = ir::buffers_read(step);
-  for (const int written : ir::buffers_written(step)) buffers.push_back(written);
+/// The first buffer to have had this one's memory.
+int owner_of(const ir::Schedule& schedule, int buffer) {
+  while (const std::optional<int> earlier = schedule.buffers[buffer].overwrites) buffer = *earlier;
+  return buffer;
+}
+
+std::vector<int> buffers_used(const ir::Schedule& schedule, size_t step) {
+  std::vector<int> buffers = ir::buffers_read(schedule.steps[step]);
+  for (const int written : ir::buffers_written(schedule.steps[step])) buffers.push_back(written);
+  for (int& buffer : buffers) buffer = owner_of(schedule, buffer);
   return buffers;
 }
 
@@ -47,7 +54,7 @@ struct Candidates {
 Candidates find_candidates(const ir::Schedule& schedule) {
   std::vector<size_t> last_step(schedule.buffers.size());
   for (size_t step = 0; step < schedule.steps.size(); ++step) {
-    for (const int buffer : buffers_used(schedule.steps[step])) last_step[buffer] = step;
+    for (const int buffer : buffers_used(schedule, step)) last_step[buffer] = step;
   }
   std::vector<Candidate> candidates;
   std::vector<Candidate> slotted;
@@ -55,7 +62,7 @@ Candidates find_candidates(const ir::Schedule& schedule) {
   std::vector<size_t> live;
   for (size_t step = 0; step < schedule.steps.size(); ++step) {
     std::erase_if(live, [&](size_t index) { return candidates[index].last_step < step; });
-    for (const int index : buffers_used(schedule.steps[step])) {
+    for (const int index : buffers_used(schedule, step)) {
       const ir::Buffer& buffer = schedule.buffers[index];
       if (buffer.kind != ir::Buffer::Kind::Temporary || seen[index]) continue;
       seen[index] = true;
@@ -122,6 +129,10 @@ int64_t first_fit(const Candidate& candidate, const std::vector<Candidate>& all)
 // Packs the buffers at typical sizes, largest first, and keeps only the order in which neighbours
 // lie. That order is a valid layout at any size.
 MemoryPlan::MemoryPlan(const ir::Schedule& schedule) : buffer_count_(schedule.buffers.size()) {
+  for (int buffer = 0; buffer < std::ssize(schedule.buffers); ++buffer) {
+    if (schedule.buffers[buffer].overwrites)
+      heirs_.emplace_back(buffer, owner_of(schedule, buffer));
+  }
   Candidates found = find_candidates(schedule);
   auto slotted = found.slotted.begin();
   for (const size_t slot : choose_slots(found.slotted)) {
@@ -175,6 +186,7 @@ MemoryPlan::Layout MemoryPlan::evaluate(std::span<const int64_t> symbols,
       layout.bytes = std::max(layout.bytes, end);
     }
   }
+  for (const auto& [heir, owner] : heirs_) layout.offsets[heir] = layout.offsets[owner];
   return layout;
 }
 

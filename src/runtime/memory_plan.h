@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "ir/schedule.h"
@@ -34,6 +35,8 @@ class MemoryPlan {
   std::vector<Block> blocks_;
   /// Above the blocks, one after another. The buffers of a reuse slot are never live together.
   std::vector<std::vector<Block>> reuse_slots_;
+  /// Buffers that are written in place, each with the one that has a block.
+  std::vector<std::pair<int, int>> heirs_;
 };
 
 }  // namespace subito

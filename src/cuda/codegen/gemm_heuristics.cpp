@@ -23,7 +23,9 @@ constexpr std::array kPersistentTiles{
     Tile{256, 64, 128, 1, false, 2},  Tile{128, 96, 128, 1, false, 2},
     Tile{128, 128, 128, 1, true, 2},  Tile{128, 160, 128, 1, false, 2},
     Tile{128, 192, 256, 1, true, 1},  Tile{128, 256, 256, 1, false, 1},
-    Tile{256, 128, 256, 1, false, 1}, Tile{192, 192, 384, 1, false, 1}};
+    Tile{256, 128, 256, 1, false, 1}, Tile{192, 192, 384, 1, false, 1},
+    Tile{128, 32, 128, 2, false, 2},  Tile{64, 64, 128, 2, false, 2},
+    Tile{128, 128, 128, 2, false, 1}};
 constexpr std::array kPairedTiles{
     Tile{128, 128, 128, 1, false, 2, true}, Tile{64, 256, 128, 1, false, 2, true},
     Tile{128, 192, 256, 1, false, 1, true}, Tile{128, 256, 256, 1, false, 1, true},
@@ -33,7 +35,10 @@ constexpr std::array kHaloTiles{Tile{256, 8, 128, 1, false, 3},  Tile{256, 16, 1
                                 Tile{256, 32, 128, 1, false, 3}, Tile{128, 64, 128, 1, true, 3},
                                 Tile{256, 64, 128, 1, false, 2}, Tile{128, 96, 128, 1, false, 2},
                                 Tile{128, 128, 128, 1, true, 2}, Tile{128, 32, 256, 1, false, 1},
-                                Tile{128, 64, 256, 1, false, 1}, Tile{128, 128, 256, 1, false, 1}};
+                                Tile{128, 64, 256, 1, false, 1}, Tile{128, 128, 256, 1, false, 1},
+                                Tile{128, 32, 128, 2, false, 2}, Tile{64, 64, 128, 2, false, 2},
+                                Tile{128, 32, 256, 2, false, 1}, Tile{128, 64, 256, 2, false, 1},
+                                Tile{128, 128, 128, 2, false, 1}};
 constexpr std::array kMmaTiles{Tile{64, 32, 128, 3, true},    Tile{64, 64, 128, 3, true},
                                Tile{128, 32, 128, 2, false},  Tile{128, 64, 128, 2, true},
                                Tile{128, 128, 256, 1, false}, Tile{128, 128, 128, 2, true},
@@ -68,21 +73,25 @@ GemmHeuristics::GemmHeuristics(const Gemm& gemm, const GpuInfo& gpu)
     // A thread's sums must fit its registers beside its operands.
     const bool spills =
         unit_ == MathUnit::Plain && tile.rows * tile.columns * sum_bytes_ > 256 * tile.threads;
-    return !spills && shared_bytes(tile, 2) <= shared_per_block_;
+    return !spills && shared_bytes(tile, {.stages = 2}) <= shared_per_block_;
   });
   if (!gemm.can_persist) return;
   std::ranges::copy(kPersistentTiles, std::back_inserter(tiles_));
   if (gemm.axes.empty()) std::ranges::copy(kPairedTiles, std::back_inserter(tiles_));
   for (Tile tile : kHaloTiles) {
-    tile.halo = plan_halo(gemm, tile.rows, tile.columns, shared_per_block_);
+    tile.halo = plan_halo(gemm, tile.rows, tile.columns, room_for(tile));
     if (tile.halo && tile.columns % (4 * lane_columns(gemm.width)) == 0) {
       tiles_.push_back(tile);
     }
   }
 }
 
+int GemmHeuristics::room_for(const Tile& tile) const {
+  return std::min(shared_per_block_, shared_per_multiprocessor_ / tile.resident - kReservedBytes);
+}
+
 GemmHeuristics::Stream GemmHeuristics::stream(const Tile& tile, const GemmSize& size) const {
-  const int room = shared_per_block_ - kBarrierBytes;
+  const int room = room_for(tile) - kBarrierBytes;
   const int a_bytes = tile.rows * kStageBytes;
   const int64_t tiles = tile_count(tile, size);
   const int64_t across = ceil_div(size.n, tile.columns);
@@ -96,7 +105,7 @@ GemmHeuristics::Stream GemmHeuristics::stream(const Tile& tile, const GemmSize& 
   // B can stay if a block always has the same columns, and that leaves A enough stages.
   const int64_t whole_b = size.k_tiles * tile.columns * kStageBytes;
   if (!tile.paired && across <= kMostTilesAcrossB &&
-      whole_b + std::max(3 * a_bytes, 64 << 10) <= room) {
+      whole_b + std::max(3 * a_bytes, (64 << 10) / tile.resident) <= room) {
     const auto stages =
         static_cast<int>(std::min<int64_t>((room - whole_b) / a_bytes, kMostStages));
     return {blocks(true), true, stages,
@@ -124,7 +133,9 @@ double GemmHeuristics::persistent_cycles(const Tile& tile, const GemmSize& size)
   const double turn =
       std::max(products + 0.8 * epilogue / tile.consumers, (products + epilogue) / tile.consumers);
   const auto turns = static_cast<double>(ceil_div(tile_count(tile, size), multiprocessors_));
-  return 3100 + products + epilogue + (turns - 1) * turn;
+  // A block that leaves room for the next kernel's hides that one's start.
+  const double wait = tile.resident > 1 ? 2100 : 3100;
+  return wait + products + epilogue + (turns - 1) * turn;
 }
 
 int64_t GemmHeuristics::tiles_m(const Tile& tile, const GemmSize& size) {
@@ -158,8 +169,11 @@ int GemmHeuristics::result_slabs(const Tile& tile) const {
   return unit_ != MathUnit::Wgmma && tile.rows > kSplitTileRows && is_too_large ? 2 : 1;
 }
 
-int GemmHeuristics::shared_bytes(const Tile& tile, int stages) const {
-  const int results = tile.rows / result_slabs(tile) * (tile.columns + kTilePadding) * sum_bytes_;
+int GemmHeuristics::shared_bytes(const Tile& tile, const Choice& choice) const {
+  const int stages = choice.stages;
+  const auto rows = static_cast<int>(
+      round_up(tile.rows / result_slabs(tile), unit_ == MathUnit::Wgmma ? choice.split_k : 1));
+  const int results = rows * (tile.columns + kTilePadding) * sum_bytes_;
   return std::max(stages * stage_bytes(tile), results) +
          (unit_ == MathUnit::Wgmma ? kBarrierBytes : 0);
 }
@@ -218,9 +232,8 @@ double GemmHeuristics::estimated_cycles(const Choice& choice, const GemmSize& si
       std::max(multiprocessors_ * (hopper ? kUsablePercent[choice.split_k] : 100) / 100, 1);
   const int64_t blocks = std::max<int64_t>(tile_count(tile, size) * choice.split_k, 1);
   const int64_t in_turn = ceil_div(blocks, usable);
-  const int resident =
-      std::clamp(shared_per_multiprocessor_ / (shared_bytes(tile, choice.stages) + kReservedBytes),
-                 1, tile.resident);
+  const int resident = std::clamp(
+      shared_per_multiprocessor_ / (shared_bytes(tile, choice) + kReservedBytes), 1, tile.resident);
   const auto waves = static_cast<double>(ceil_div(in_turn, resident));
 
   // Loads are slower the more multiprocessors draw on the L2 cache.
@@ -232,7 +245,7 @@ double GemmHeuristics::estimated_cycles(const Choice& choice, const GemmSize& si
   double wait = hopper ? 3300 : 2700;
   if (choice.split_k > 1) {
     epilogue += hopper ? area * (10 + choice.split_k) / 80 : area * choice.split_k / 6;
-    wait += (hopper ? 2000 : 3000) + 70 * choice.split_k;
+    wait += (hopper ? 1000 : 3000) + 70 * choice.split_k;
   }
   // A multiprocessor's blocks share its arithmetic and its loads, and hide each other's waits.
   const double alone = wait + epilogue + k_tiles * std::max(stage, 70 + 510.0 / choice.stages);
@@ -329,7 +342,7 @@ std::vector<Choice> GemmHeuristics::promising(const GemmSize& size) const {
   }
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
   constexpr size_t kMostCandidates = 28;
-  constexpr int kMostPersistent = 8;
+  constexpr int kMostPersistent = 12;
   constexpr double kModelError = 1.3;
   std::vector<Choice> choices;
   int streams = 0;

@@ -51,7 +51,7 @@ class GemmHeuristics {
   int64_t band_height(const Tile& tile, const GemmSize& size) const;
   /// For the units whose depth is fixed when they are compiled.
   int fixed_stages(const Tile& tile) const;
-  int shared_bytes(const Tile& tile, int stages) const;
+  int shared_bytes(const Tile& tile, const Choice& choice) const;
   /// In how many slabs of rows a tile's results go through shared memory.
   int result_slabs(const Tile& tile) const;
   /// How a persistent tile is launched.
@@ -66,6 +66,8 @@ class GemmHeuristics {
   int64_t partial_elements() const;
 
  private:
+  /// The shared memory of a persistent block.
+  int room_for(const Tile& tile) const;
   template <class Visit>
   void for_each_split(int variant, const GemmSize& size, Visit visit) const;
   int stages_for(const Tile& tile, int64_t k_tiles, int64_t resident) const;

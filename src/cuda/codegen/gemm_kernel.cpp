@@ -36,17 +36,19 @@ class GemmKernel : public Kernel {
     const Tile& tile = heuristics_.tiles()[variant];
     const bool hopper = gemm_.unit == MathUnit::Wgmma;
     const std::string unit =
-        hopper ? fmt::format(
-                     "static constexpr int kChunkBytes = {}, kConsumers = {};\nstatic constexpr "
-                     "bool kBStays = {}, kPaired = {};\n{}",
-                     gemm_.chunk_bytes, tile.consumers, tile.halo && tile.halo->b_stays,
-                     tile.paired, wgmma_function(gemm_.dtype, tile.columns))
-               : fmt::format(
-                     "static constexpr int kStages = {}, kSlabs = {};\nusing Math = {}<Element, "
-                     "kRows, "
-                     "kColumns, kThreads>;",
-                     heuristics_.fixed_stages(tile), heuristics_.result_slabs(tile),
-                     gemm_.unit == MathUnit::Mma ? "TensorCoreMath" : "PlainMath");
+        hopper
+            ? fmt::format(
+                  "static constexpr int kChunkBytes = {}, kConsumers = {}, kResident = {};\nstatic "
+                  "constexpr "
+                  "bool kBStays = {}, kPaired = {};\n{}",
+                  gemm_.chunk_bytes, tile.consumers, tile.resident, tile.halo && tile.halo->b_stays,
+                  tile.paired, wgmma_function(gemm_.dtype, tile.columns))
+            : fmt::format(
+                  "static constexpr int kStages = {}, kSlabs = {};\nusing Math = {}<Element, "
+                  "kRows, "
+                  "kColumns, kThreads>;",
+                  heuristics_.fixed_stages(tile), heuristics_.result_slabs(tile),
+                  gemm_.unit == MathUnit::Mma ? "TensorCoreMath" : "PlainMath");
     const std::string config = fmt::format(R"(struct Config {{
 using Element = {};
 static constexpr int kRows = {}, kColumns = {}, kThreads = {}, kSpatial = {};
@@ -83,7 +85,10 @@ static constexpr bool kTransposed = {};
   std::string describe(const Choice& choice) const override {
     const Tile& tile = heuristics_.tiles()[choice.variant];
     if (tile.consumers > 0) {
-      return fmt::format("{}x{} consumers {}{}", tile.rows, tile.columns, tile.consumers,
+      return fmt::format("{}x{} consumers {}{}{}", tile.rows, tile.columns, tile.consumers,
+                         tile.resident > 1
+                             ? fmt::format(" warps {} blocks {}", tile.threads / 32, tile.resident)
+                             : "",
                          tile.halo ? " halo" : (tile.paired ? " multicast" : ""));
     }
     return fmt::format("{}x{} split {} stages {}{}", tile.rows, tile.columns, choice.split_k,
@@ -101,6 +106,7 @@ static constexpr bool kTransposed = {};
     problem.m = at.m;
     problem.n = at.n;
     order_tiles(problem, tile, at);
+    problem.rows_per_split = small_divisor(ceil_div(tile.rows, choice.split_k));
     problem.k_tiles = checked_int(at.k_tiles * 8) / 8;
     problem.k_tiles_per_split = static_cast<int>(ceil_div(at.k_tiles, choice.split_k));
     problem.stages = choice.stages;
@@ -123,20 +129,37 @@ static constexpr bool kTransposed = {};
                   .clustered = gemm_.unit == MathUnit::Wgmma && choice.split_k > 1,
                   .paired = tile.paired,
                   .width = threads(tile),
-                  .shared_bytes = heuristics_.shared_bytes(tile, choice.stages),
+                  .shared_bytes = heuristics_.shared_bytes(tile, choice),
                   .body = epilogue_.bind(bindings)};
     if (tile.consumers > 0) {
       const GemmHeuristics::Stream stream = heuristics_.stream(tile, at);
-      problem.tiles = checked_int(std::exchange(launch.blocks, stream.blocks));
+      launch.blocks = stream.blocks;
       problem.b_stays = stream.b_stays ? 1 : 0;
       problem.stages = stream.stages;
       launch.shared_bytes = stream.shared_bytes;
     }
+    follow_hints(problem, bindings.hints, launch.blocks * launch.split_k);
     launch.set_problem(problem);
     return launch;
   }
 
+  bool can_run_backward() const override { return true; }
+  bool can_prefetch() const override { return gemm_.unit == MathUnit::Wgmma; }
+
  private:
+  static void follow_hints(GemmProblem& problem, const CacheHints& hints, int64_t blocks) {
+    constexpr int64_t kLeastShare = 4096;
+    constexpr int64_t kMostShare = 256 << 10;
+    problem.runs_backward = hints.runs_backward ? 1 : 0;
+    // With very many blocks, a share's start would not fit an int.
+    if (blocks > INT32_MAX / kLeastShare / 2) return;
+    problem.prefetched =
+        reinterpret_cast<const char*>(hints.prefetched);  // NOLINT(*-no-int-to-ptr)
+    problem.prefetched_bytes = checked_int(hints.prefetched_bytes / 16 * 16);
+    problem.prefetched_share = checked_int(
+        std::min(round_up(ceil_div(hints.prefetched_bytes, blocks), kLeastShare), kMostShare));
+  }
+
   int threads(const Tile& tile) const {
     if (tile.consumers > 0) return tile.consumers * tile.threads + 128;
     return tile.threads + (gemm_.unit == MathUnit::Wgmma ? 32 : 0);
@@ -146,6 +169,7 @@ static constexpr bool kTransposed = {};
     const int64_t down = GemmHeuristics::tiles_m(tile, at);
     const int64_t across = ceil_div(at.n, tile.columns);
     const int64_t band = heuristics_.band_height(tile, at);
+    problem.tiles = checked_int(heuristics_.tile_count(tile, at));
     problem.tiles_per_matrix = small_divisor(checked_mul(down, across));
     problem.tiles_per_band = small_divisor(band * across);
     problem.band_height = small_divisor(band);

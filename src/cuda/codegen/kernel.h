@@ -16,6 +16,14 @@ namespace subito::cuda {
 
 using Symbols = std::span<const int64_t>;
 
+/// What a launch may do so that operands come from L2.
+struct CacheHints {
+  bool runs_backward = false;
+  /// A later step's weights, to be brought into L2.
+  uint64_t prefetched = 0;
+  int64_t prefetched_bytes = 0;
+};
+
 /// What a launch depends on besides its kernel.
 struct Bindings {
   Symbols symbols;
@@ -24,6 +32,8 @@ struct Bindings {
   uint64_t arrivals = 0;                ///< `kArrivalCounters` 32-bit zeros.
   uint64_t library_scratch = 0;         ///< For a step that a library runs.
   bool are_placeholders = false;        ///< Whether the inputs are noise, which gives no lengths.
+  bool is_alone = false;  ///< Whether the step is timed by itself, and so prefetches nothing.
+  CacheHints hints{};     ///< The program sets them for each step.
 
   int64_t operator()(const ir::Dim& dim) const { return dim.evaluate(symbols); }
   void* pointer(int buffer, int64_t byte_offset = 0) const {
@@ -77,6 +87,11 @@ class Kernel {
   virtual std::string describe(Symbols symbols) const = 0;
   virtual std::string describe(const Choice& /*choice*/) const { return {}; }
   virtual Launch bind(const Choice& choice, const Bindings& bindings) const = 0;
+
+  /// Which of the `CacheHints` it follows.
+  virtual bool can_run_backward() const { return false; }
+  /// Its own weights are then its second operand.
+  virtual bool can_prefetch() const { return false; }
 };
 
 /// For a positive value. Zero is treated as one, since a launch that would divide by it is empty.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "cuda/codegen/attention_masks.h"
+#include "cuda/codegen/cache_use.h"
 #include "cuda/codegen/dense_kernel.h"
 #include "cuda/codegen/extremes.h"
 
@@ -189,6 +190,9 @@ KernelPlan plan_kernels(ir::Schedule schedule, const PlanOptions& options) {
     if (planned == 0) planner.add(std::move(rest[0]));
     rest = rest.subspan(std::max<size_t>(planned, 1));
   }
+  // A library may write its result before it has read a residual.
+  if (!options.for_library) overwrite_operands(plan.schedule);
+  plan.cache_uses = plan_cache_use(plan);
   return plan;
 }
 

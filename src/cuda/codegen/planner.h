@@ -19,6 +19,13 @@ struct KernelPlan {
   /// A kernel's step names all that the kernel touches, for planning memory.
   ir::Schedule schedule;
   Kernels kernels;  ///< One for each step.
+  /// What each step does for the sake of L2.
+  struct CacheUse {
+    bool runs_backward = false;
+    std::optional<int> prefetched{};  ///< A buffer.
+    int64_t prefetched_bytes = 0;
+  };
+  std::vector<CacheUse> cache_uses;
   /// Steps that run once, at load. Each reads one constant buffer and fills another, which has no
   /// tensor.
   std::vector<ir::Step> setup_steps;

@@ -116,6 +116,7 @@ static constexpr int kSpatial = {}, kStrip = {};
     problem.threads = threads(variant, bindings.symbols);
     problem.channels = bindings(x_.shape[1]);
     problem.image_pitch = bindings(x_.at.strides[0]);
+    problem.runs_backward = bindings.hints.runs_backward ? 1 : 0;
     problem.vectors = divisor(ceil_div(problem.channels, variant.width));
     for (WindowProblem::Axis& axis : problem.axes) axis.outputs = 1;
     for (size_t a = 0; a < window_.size(); ++a) {
@@ -134,6 +135,8 @@ static constexpr int kSpatial = {}, kStrip = {};
     launch.set_problem(problem);
     return launch;
   }
+
+  bool can_run_backward() const override { return true; }
 
  private:
   struct Variant {

@@ -94,7 +94,14 @@ KernelCall CudaProgram::call(size_t step, const Selection& selection,
                              const Bindings& bindings) const {
   if (selection.library) return selection.library->call(bindings);
   if (!selection.module) return {};
-  return {selection.module->function(), kernel(step).bind(selection.choice, bindings)};
+  Bindings own = bindings;
+  const KernelPlan::CacheUse& use = plan_.cache_uses[step];
+  own.hints.runs_backward = use.runs_backward;
+  if (use.prefetched && !bindings.is_alone) {
+    own.hints.prefetched = bindings.addresses[*use.prefetched];
+    own.hints.prefetched_bytes = use.prefetched_bytes;
+  }
+  return {selection.module->function(), kernel(step).bind(selection.choice, own)};
 }
 
 }  // namespace subito::cuda

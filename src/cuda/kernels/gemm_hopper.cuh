@@ -1,6 +1,6 @@
 // The implicit GEMM of gemm.cuh on Hopper. One warp drives TMA, which does the
 // gathering, padding and swizzling, and one or two warpgroups multiply with wgmma. Splits of k are
-// a cluster, and add up their tiles through each other's shared memory.
+// a cluster, and send each row of their sums to the block that finishes it.
 //
 // `Config` is as in stages.cuh.
 #pragma once
@@ -25,8 +25,10 @@ void feed_stages(const GemmProblem& p, const GemmTile<Config>& tile, const Stage
   if (p.b_is_constant) {
 #pragma unroll 1
     for (int k = 0; k < first_round; ++k) copy_b(k, k);
+    const bool leads =
+        p.runs_backward ? tile.first_row + Config::kRows >= p.m : tile.first_row == 0;
 #pragma unroll 1
-    for (int k = first_round; tile.first_row == 0 && k < tile.k_tiles; ++k) {
+    for (int k = first_round; leads && k < tile.k_tiles; ++k) {
       prefetch_box(p.b_map, b_element(k), tile.first_column, b_inner, b_outer);
     }
   }
@@ -43,54 +45,104 @@ void feed_stages(const GemmProblem& p, const GemmTile<Config>& tile, const Stage
     copy_b(k, at.stage);
     rows.copy(k, stages, at.stage);
   }
+  prefetch_for_next(p);
 }
 
-/// Replaces some rows of this block's tile with their sum over the cluster, in the order of ranks.
-template <class Config, class Sum>
-void add_splits(Sum* tile, int first_row, int end_row) {
-  using Four = Pack<Sum, 4>;
-  constexpr int kPerRow = Config::kColumns / 4;
-#pragma unroll 1
-  for (int i = first_row * kPerRow + threadIdx.x; i < end_row * kPerRow; i += Config::kThreads) {
-    Four* const at =
-        reinterpret_cast<Four*>(tile + i / kPerRow * (Config::kColumns + kTilePadding)) +
-        i % kPerRow;
-    Four parts[kMostSplitK] = {};
-#pragma unroll
-    for (int rank = 0; rank < kMostSplitK; ++rank) {
-      if (rank < gridDim.z) parts[rank] = *in_block(at, rank);
-    }
-    Four sum = {};
-#pragma unroll
-    for (int term = 0; term < 4 * kMostSplitK; ++term) {
-      sum.words[term % 4] = apply<Fn::Add>(sum[term % 4], parts[term / 4][term % 4]);
-    }
-    *at = sum;
+/// A tile's sums on their way to the epilogue. Each split finishes a share of the rows, and has
+/// room in shared memory for that share of every split's sums. They take the place of the stages.
+template <class Config>
+class TileSums {
+ public:
+  using Sum = Accumulator<typename Config::Element>;
+  static constexpr int kBlocks = Config::kRows / (Config::kThreads / 2);
+
+  /// Every thread makes one. The block must synchronise before any uses it.
+  TileSums(const GemmProblem& p, char* shared)
+      : first_row(blockIdx.z * p.rows_per_split.value),
+        end_row(min(Config::kRows, first_row + p.rows_per_split.value)),
+        p_(p),
+        rows_(reinterpret_cast<Sum*>(shared + kBarrierBytes)),
+        arrived_{shared_address(shared) + RingBarriers::kBytes} {
+    if (gridDim.z == 1 || threadIdx.x != 32) return;
+    arrived_.init(1);
+    arrived_.arrive_expecting(gridDim.z * (end_row - first_row) * Config::kColumns * sizeof(Sum));
+    publish_barriers();
   }
-}
+
+  void hand_over(const Sum (&sums)[kBlocks][Config::kColumns / 2]) const {
+    if (gridDim.z == 1) {
+      sync_first<Config::kThreads>();
+      for_each_row(sums, [&](int row, const Sum* pairs) {
+        Sum* const to = rows_ + row * kPitch + threadIdx.x % 4 * 2;
+#pragma unroll
+        for (int j = 0; j < Config::kColumns / 8; ++j) {
+          *reinterpret_cast<Pack<Sum, 2>*>(to + j * 8) = {pairs[j * 4], pairs[j * 4 + 1]};
+        }
+      });
+      return;
+    }
+    arrive_in_cluster();
+    await_cluster();
+    for_each_row(sums, [&](int row, const Sum* pairs) {
+      const int place = first_row + peel(row, p_.rows_per_split);
+      const unsigned to =
+          in_block(shared_address(rows_ + place * kPitch + threadIdx.x % 4 * 2), row);
+      const Barrier arrived{in_block(arrived_.address, row)};
+#pragma unroll
+      for (int j = 0; j < Config::kColumns / 8; ++j) {
+        send(to + j * 8 * sizeof(Sum), arrived, pairs[j * 4], pairs[j * 4 + 1]);
+      }
+    });
+  }
+
+  void await() const { gridDim.z == 1 ? sync_first<Config::kThreads>() : arrived_.wait(0); }
+
+  template <int N>
+  void read(int row, int column, Sum (&values)[N]) const {
+    const Sum* const first = rows_ + (row - first_row) * kPitch + column;
+    sum_parts(values, gridDim.z,
+              [&](int split) { return first + split * p_.rows_per_split.value * kPitch; });
+  }
+
+  const int first_row;
+  const int end_row;
+
+ private:
+  static constexpr int kPitch = Config::kColumns + kTilePadding;
+
+  /// A thread has two columns in each eight of a row, four sums apart.
+  static void for_each_row(const Sum (&sums)[kBlocks][Config::kColumns / 2], auto visit) {
+#pragma unroll
+    for (int i = 0; i < 2 * kBlocks; ++i) {
+      const int block = threadIdx.x / 128 * kBlocks + i / 2;
+      visit(block * 64 + threadIdx.x / 32 % 4 * 16 + i % 2 * 8 + threadIdx.x % 32 / 4,
+            &sums[i / 2][i % 2 * 2]);
+    }
+  }
+
+  const GemmProblem& p_;
+  Sum* const rows_;
+  const Barrier arrived_;
+};
 
 template <class Config, class Epilogue>
 void gemm_hopper(const GemmProblem& p, const Epilogue& epilogue) {
   using Sum = Accumulator<typename Config::Element>;
   constexpr int kThreads = Config::kThreads;
-  constexpr int kBlocks = Config::kRows / (kThreads / 2);
-  constexpr int kPitch = Config::kColumns + kTilePadding;
+  constexpr int kBlocks = TileSums<Config>::kBlocks;
   extern __shared__ __align__(1024) char shared[];
-  Sum* const results = reinterpret_cast<Sum*>(shared + kBarrierBytes);
   const Stages<Config> stages(p, shared);
-  const int split_k = gridDim.z;
+  const TileSums<Config> results(p, shared);
   const GemmTile<Config> tile(p, blockIdx.x);
   __syncthreads();
   if (threadIdx.x >= kThreads) {
+    // This warp's end counts as its arrival at the cluster's barrier.
     if (elect_one()) feed_stages(p, tile, stages);
     return;
   }
 
   using Writer = TileWriter<Config::kRows, Config::kColumns, kThreads, Epilogue>;
-  const int share = (Config::kRows + split_k - 1) / split_k;
-  const int first_row = blockIdx.z * share;
-  const int end_row = min(Config::kRows, first_row + share);
-  Writer writer(epilogue, first_row * Writer::kPerRow, end_row * Writer::kPerRow);
+  Writer writer(epilogue, results.first_row * Writer::kPerRow, results.end_row * Writer::kPerRow);
   const auto locate = [&](int row, int column) {
     return tile.template place<Epilogue::kWidth>(p, row, column);
   };
@@ -100,33 +152,11 @@ void gemm_hopper(const GemmProblem& p, const Epilogue& epilogue) {
   if (kEarlyLoads) writer.prefetch(locate);
   Sum sums[kBlocks][Config::kColumns / 2] = {};
   multiply_stages(sums, p, stages, RingPosition(), tile.k_tiles, warpgroup() * kBlocks, [] {});
-
-  sync_first<kThreads>();
-#pragma unroll
-  for (int block = 0; block < kBlocks; ++block) {
-    const int row = (threadIdx.x / 128 * kBlocks + block) * 64 + threadIdx.x / 32 % 4 * 16 +
-                    threadIdx.x % 32 / 4;
-    Sum* const at = results + row * kPitch + threadIdx.x % 4 * 2;
-#pragma unroll
-    for (int j = 0; j < Config::kColumns / 8; ++j) {
-      const Sum* sum = &sums[block][j * 4];
-      *reinterpret_cast<Pack<Sum, 2>*>(at + j * 8) = {sum[0], sum[1]};
-      *reinterpret_cast<Pack<Sum, 2>*>(at + j * 8 + 8 * kPitch) = {sum[2], sum[3]};
-    }
-  }
-  if (split_k > 1) arrive_in_cluster();
+  results.hand_over(sums);
   if (!kEarlyLoads) writer.prefetch(locate);
-  if (split_k > 1) {
-    await_cluster();
-    add_splits<Config>(results, first_row, end_row);
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-  }
-  sync_first<kThreads>();
-  writer.template write<Sum>(locate, [&](int row, int column, auto& values) {
-    sum_parts(values, 1, [&](int) { return results + row * kPitch + column; });
-  });
-  // A block's shared memory must outlive the others' reads of it.
-  if (split_k > 1) await_cluster();
+  results.await();
+  writer.template write<Sum>(
+      locate, [&](int row, int column, auto& values) { results.read(row, column, values); });
 }
 
 }  // namespace subito::cuda

@@ -140,6 +140,11 @@ inline void prefetch_box(const TensorMap& map, int k, int row, int inner, int ou
                : "memory");
 }
 
+/// The same for a multiple of 16 bytes.
+inline void prefetch_bytes(const void* first, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes) : "memory");
+}
+
 /// Copies one tap's channels for a run of windows, the first of them at `at` in `image`.
 template <int Spatial>
 void copy_windows(unsigned to, const TensorMap& map, Barrier done, int channel, const int (&at)[3],
@@ -209,16 +214,32 @@ void sync_first() {
   asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
 }
 
-/// The two halves of a barrier over the cluster, which orders its shared memory.
-inline void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+/// The two halves of a barrier over the cluster. It orders no memory: that would take a fence,
+/// which costs more than the barrier.
+inline void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 inline void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// The same place in the shared memory of another block of the cluster.
+/// The same address in the shared memory of another block of the cluster.
+inline unsigned in_block(unsigned address, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+/// Stores words at such an address, and counts their bytes on that block's `arrived`.
 template <class T>
-T* in_block(T* pointer, int rank) {
-  T* mapped;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(pointer), "r"(rank));
-  return mapped;
+void send(unsigned to, Barrier arrived, T word) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %2, [%1];" ::"r"(to),
+      "r"(arrived.address), "r"(bit_cast<unsigned>(word))
+      : "memory");
+}
+template <class T>
+void send(unsigned to, Barrier arrived, T first, T second) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2, %3}, [%1];" ::
+          "r"(to),
+      "r"(arrived.address), "r"(bit_cast<unsigned>(first)), "r"(bit_cast<unsigned>(second))
+      : "memory");
 }
 
 }  // namespace subito::cuda

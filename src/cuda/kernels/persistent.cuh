@@ -110,6 +110,7 @@ void take_turns(const GemmProblem& p, const Epilogue& epilogue, Multiply multipl
   constexpr int kGroups = Config::kThreads / 128;
   constexpr int kBlocks = Config::kRows / 64 / kGroups;
   constexpr int kSpareRegisters = Registers - kBlocks * Config::kColumns / 2 - 60;
+  static_assert(kSpareRegisters >= 0);
   const int consumer = warpgroup() / kGroups;
   const int first_block = warpgroup() % kGroups * kBlocks;
   await_inputs();
@@ -140,13 +141,18 @@ void take_turns(const GemmProblem& p, const Epilogue& epilogue, Multiply multipl
 /// apart, so it must not wait for a stage outside its turn.
 template <class Config, class Tile, class Epilogue, class Feed, class Multiply>
 void run_persistent(const GemmProblem& p, const Epilogue& epilogue, Feed feed, Multiply multiply) {
-  // The feeding warpgroup hands most of its registers to the two or three that multiply.
+  // The feeding warpgroup hands most of its registers to those that multiply.
   constexpr int kGroups = Config::kConsumers * Config::kThreads / 128;
-  constexpr int kRegisters = kGroups == 2 ? 232 : 160;
+  constexpr int kAtLaunch = 512 / Config::kResident / (kGroups + 1) / 8 * 8;
+  constexpr int kForFeeding = kAtLaunch > 128 ? 40 : 32;
+  constexpr int kRegisters = (kAtLaunch * (kGroups + 1) - kForFeeding) / kGroups / 8 * 8;
   __syncthreads();
   if (warpgroup() == kGroups) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kGroups == 2 ? 40 : 32));
-    if (threadIdx.x % 128 < 32 && elect_one()) feed();
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kForFeeding));
+    if (threadIdx.x % 128 < 32 && elect_one()) {
+      feed();
+      prefetch_for_next(p);
+    }
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
     take_turns<Config, Tile, kRegisters>(p, epilogue, multiply);

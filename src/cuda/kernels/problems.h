@@ -103,10 +103,15 @@ struct GemmProblem {
   int k_tiles_per_split;
   int stages;
   int tiles;
-  int b_stays;         ///< Whether a persistent block keeps all of its B in shared memory.
-  int b_is_constant;   ///< Then B may be read while the kernel before is still running.
-  void* partials;      ///< A tile for each block, where splits do not share a cluster.
-  unsigned* arrivals;  ///< A counter for each tile, zero between launches.
+  int runs_backward;
+  const char* prefetched;  ///< Into L2, for a later kernel. Each block has a share of the bytes.
+  int prefetched_bytes;
+  int prefetched_share;
+  SmallDivisor rows_per_split;  ///< Of a tile. In a cluster, each split finishes so many.
+  int b_stays;                  ///< Whether a persistent block keeps all of its B in shared memory.
+  int b_is_constant;            ///< Then B may be read while the kernel before is still running.
+  void* partials;               ///< A tile for each block, where splits do not share a cluster.
+  unsigned* arrivals;           ///< A counter for each tile, zero between launches.
   GemmAxis axes[3];
   HaloLayout halo;
   SmallDivisor tiles_down;  ///< Of one image, where tiles have halo tile.
@@ -164,6 +169,7 @@ struct WindowProblem {
   i64 image_pitch;
   Divisor vectors;
   Axis axes[3];
+  int runs_backward;
 };
 
 /// Accesses to one address take turns, so the blocks that find an extreme spread over copies of it.

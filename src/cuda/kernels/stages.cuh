@@ -15,6 +15,16 @@ inline void prefetch_maps(const GemmProblem& p) {
   prefetch_map(p.b_map);
 }
 
+/// Called once a block has asked for all its own operands.
+inline void prefetch_for_next(const GemmProblem& p) {
+  constexpr int kPiece = 16 << 10;
+  const int first = (blockIdx.z * gridDim.x + blockIdx.x) * p.prefetched_share;
+  const int end = min(first + p.prefetched_share, p.prefetched_bytes);
+#pragma unroll 1
+  for (int at = first; at < end; at += kPiece)
+    prefetch_bytes(p.prefetched + at, min(kPiece, end - at));
+}
+
 /// Where the stages are.
 template <class Config>
 class Stages : public RingBarriers {

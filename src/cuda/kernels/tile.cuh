@@ -29,7 +29,7 @@ struct GemmTile {
   int k_tiles;
 
   GemmTile(const GemmProblem& p, int number) {
-    batch = number;
+    batch = p.runs_backward ? p.tiles - 1 - number : number;
     int band = peel(batch, p.tiles_per_matrix);
     int across = peel(band, p.tiles_per_band);
     const int down = peel(across, band == p.last_band ? p.last_band_height : p.band_height);

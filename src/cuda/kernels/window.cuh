@@ -39,7 +39,8 @@ void window(const WindowProblem& p, const Epilogue& epilogue) {
   constexpr int kUnrolledRows = kStrip == 1 && Config::taps(1) * kTaps <= 25 ? Config::taps(1) : 1;
   constexpr int kSpan = (kStrip - 1) * Config::stride(2) + (kRun - 1) * Config::dilation(2) + 1;
 
-  i64 image = static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x;
+  const i64 block = p.runs_backward ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  i64 image = block * blockDim.x + threadIdx.x;
   if (image >= p.threads) return await_inputs();
   const i64 channel = peel(image, p.vectors) * kWidth;
   const int count = Epilogue::kWhole ? kWidth : least<i64>(kWidth, p.channels - channel);

@@ -83,13 +83,15 @@ void Benchmark::fill_arena(size_t bytes) {
   }
 }
 
-KernelCall Benchmark::call_with_weights_of(size_t lender, size_t step, const Selection& selection) {
+KernelCall Benchmark::call_with_weights_of(size_t lender, size_t step, const Selection& selection,
+                                           bool is_alone) {
   workspace_.prepare(selection);
   const ir::Schedule& schedule = program_.schedule();
   const std::vector<ir::Strided>& own = schedule.steps[step].operands;
   const std::vector<ir::Strided>& lent = schedule.steps[lender].operands;
   Bindings bindings = workspace_.bindings(placement_, symbols_);
   bindings.are_placeholders = true;
+  bindings.is_alone = is_alone;
   bindings.error_word = workspace_.arena().base() + unread_word_;
   std::vector<uint64_t> addresses;
   if (lender != step) bindings.addresses = addresses = placement_.addresses;
@@ -105,15 +107,35 @@ KernelCall Benchmark::call_with_weights_of(size_t lender, size_t step, const Sel
   return program_.call(step, selection, bindings);
 }
 
+void Benchmark::copy_overwritten(size_t step, bool back) {
+  std::vector<int> buffers = ir::buffers_written(program_.schedule().steps[step]);
+  std::erase_if(buffers,
+                [&](int buffer) { return !program_.schedule().buffers[buffer].overwrites; });
+  size_t bytes = 0;
+  for (const int buffer : buffers) bytes += bytes_of(buffer);
+  if (bytes == 0) return;
+  saved_.reserve(bytes);
+  for (CUdeviceptr saved = saved_.base(); const int buffer : buffers) {
+    const CUdeviceptr live = placement_.addresses[*program_.schedule().buffers[buffer].overwrites];
+    SUBITO_CUDA(cuMemcpyAsync, back ? live : saved, back ? saved : live, bytes_of(buffer),
+                stream_.get());
+    saved += bytes_of(buffer);
+  }
+}
+
+void Benchmark::begin(size_t step) { copy_overwritten(step, false); }
+
 void Benchmark::run(size_t step, const Selection& selection) {
+  copy_overwritten(step, true);
   launch(call(step, selection), gpu_.info(), stream_.get());
 }
 
 double Benchmark::time(std::span<const size_t> steps, const Selection& selection, int repeats) {
   std::vector<KernelCall> calls;
   for (size_t i = 0; std::cmp_less(i, repeats); ++i) {
-    calls.push_back(i < steps.size() ? call_with_weights_of(steps[i], steps[0], selection)
-                                     : calls[i - steps.size()]);
+    calls.push_back(i < steps.size()
+                        ? call_with_weights_of(steps[i], steps[0], selection, /*is_alone=*/true)
+                        : calls[i - steps.size()]);
   }
   // As a graph, since the host cannot launch small kernels as fast as they run.
   return time(CallGraph(calls, gpu_.info())) / repeats;

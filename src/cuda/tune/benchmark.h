@@ -20,6 +20,10 @@ class Benchmark {
   Benchmark(const Benchmark&) = delete;
   Benchmark& operator=(const Benchmark&) = delete;
 
+  /// Comes before all else that is done with a step. It saves the operands that the step
+  /// overwrites.
+  void begin(size_t step);
+  /// With those operands as they were.
   void run(size_t step, const Selection& selection);
   /// The microseconds of one launch among `repeats` in a row, with no request on the GPU. The
   /// first of the alike `steps` is run with the weights of each in turn, so that they come from
@@ -42,15 +46,18 @@ class Benchmark {
 
  private:
   KernelCall call(size_t step, const Selection& selection) {
-    return call_with_weights_of(step, step, selection);
+    return call_with_weights_of(step, step, selection, /*is_alone=*/false);
   }
-  KernelCall call_with_weights_of(size_t lender, size_t step, const Selection& selection);
+  KernelCall call_with_weights_of(size_t lender, size_t step, const Selection& selection,
+                                  bool is_alone);
   /// The microseconds of what `work` queues.
   double elapsed(const std::function<void()>& work);
   /// The same with requests held back, behind a replay of `lead_in`.
   double measure(const CallGraph& lead_in, const std::function<void()>& work);
   size_t bytes_of(int buffer) const;
   void fill_arena(size_t bytes);
+  /// Copies the operands that the step overwrites to `saved_`, or back.
+  void copy_overwritten(size_t step, bool back);
   /// Clears what the step writes, and runs it.
   void run_afresh(size_t step, const Selection& selection);
   /// A buffer against memory of the same size.
@@ -73,6 +80,7 @@ class Benchmark {
   /// slow.
   size_t unread_word_ = 0;
   Arena reference_{budget_, stream_.get()};  ///< A copy of the results that others must agree with.
+  Arena saved_{budget_, stream_.get()};
   DeviceMemory comparison_{budget_, sizeof(Comparison)};
   std::map<DType, std::shared_ptr<const Module>> comparers_;
 };

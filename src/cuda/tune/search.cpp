@@ -210,6 +210,7 @@ std::vector<Selection> search_fastest(const CudaProgram& program, Symbols symbol
   for (const auto& [step, entry] : problem_of) {
     auto& [key, problem] = *entry;
     if (stop.stop_requested()) fail(ErrorCode::Cancelled, "tuning was stopped");
+    if (benchmark) benchmark->begin(step);
     if (benchmark && !problem.is_timed) {
       const auto times = race(*benchmark, problem, stop);
       if (dumps) report(program.kernel(step), symbols, problem, times);
