@@ -70,4 +70,5 @@ def check(
         np.testing.assert_allclose(
             actual, expected, rtol=0, atol=limit * np.abs(expected).max(), err_msg=str(sizes)
         )
+    assert session.counters()["candidates_rejected"] == 0
     return session

@@ -169,6 +169,14 @@ void Planner::add(ir::Step step) {
   std::visit(plan, step.anchor);
 }
 
+ir::Step Planner::add_if(const ir::Dim& condition, ir::Step step) {
+  std::vector<ir::Step>& steps = plan_.schedule.steps;
+  const size_t first = steps.size();
+  add(std::move(step));
+  for (ir::Step& added : std::span(steps).subspan(first)) added.condition = condition;
+  return steps.back();
+}
+
 void absorb_origins(ir::Step& step, const ir::Step& absorbed) {
   for (const auto& origin : absorbed.origins) {
     if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
@@ -187,6 +195,7 @@ KernelPlan plan_kernels(ir::Schedule schedule, const PlanOptions& options) {
   for (std::span<ir::Step> rest = steps; !rest.empty();) {
     size_t planned = plan_weight_matmul(planner, rest);
     if (planned == 0) planned = plan_cache_update(planner, rest);
+    if (planned == 0) planned = plan_squeeze_excitation(planner, rest);
     if (planned == 0) planner.add(std::move(rest[0]));
     rest = rest.subspan(std::max<size_t>(planned, 1));
   }

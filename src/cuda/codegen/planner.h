@@ -96,6 +96,8 @@ class Planner {
   void add(ir::Step step, std::unique_ptr<const Kernel> kernel);
   /// Plans a step with the kernel for its kind.
   void add(ir::Step step);
+  /// The same, for the sizes at which `condition` is 1. Returns the step as it was planned.
+  ir::Step add_if(const ir::Dim& condition, ir::Step step);
   /// How many of the steps that the schedule came with read the buffer.
   int readers(int buffer) const { return readers_[buffer]; }
 
@@ -120,6 +122,8 @@ inline ir::Dim exceeds(const ir::Dim& size, int64_t limit) { return min(max(size
 size_t plan_weight_matmul(Planner& planner, std::span<const ir::Step> steps);
 /// The small steps that lead up to an attention and write its KV cache.
 size_t plan_cache_update(Planner& planner, std::span<const ir::Step> steps);
+/// A global average, two 1x1 convolutions of it, and the scaling of the channels by their result.
+size_t plan_squeeze_excitation(Planner& planner, std::span<const ir::Step> steps);
 
 /// Credits a step with the ONNX nodes of one whose work it does.
 void absorb_origins(ir::Step& step, const ir::Step& absorbed);

@@ -172,6 +172,16 @@ struct WindowProblem {
   int runs_backward;
 };
 
+struct ExcitationProblem {
+  const void* x;
+  const void* squeeze;  ///< [hidden, channels].
+  const void* excite;   ///< [channels, hidden], whose rows are padded with zeros to whole vectors.
+  i64 image_pitch;
+  int pixel_pitch;
+  int squeeze_pitch;
+  int excite_pitch;
+};
+
 /// Accesses to one address take turns, so the blocks that find an extreme spread over copies of it.
 inline constexpr int kExtremeCopies = 32;
 inline constexpr int kExtremePitch = 64;  ///< In floats.

@@ -42,11 +42,12 @@ std::vector<Target> targets() {
   for (const int arch : {75, 89, 90}) all.push_back({sample_named("byte_matmul"), arch});
   for (const int arch : {89, 90}) all.push_back({sample_named("fp8_matmul"), arch});
   all.push_back({sample_named("masked_attention"), 75});
+  all.push_back({excitation_sample(DType::Float16), 90});
   for (const Sample& sample : decoding_samples()) {
     for (const int arch : {75, kMmaArchs[turn++ % kMmaArchs.size()]}) all.push_back({sample, arch});
   }
-  for (const char* name :
-       {"linear", "conv", "dilated_conv", "deep_conv", "depthwise", "masked_attention"}) {
+  for (const char* name : {"linear", "conv", "dilated_conv", "deep_conv", "depthwise",
+                           "masked_attention", "short_row_fold"}) {
     all.push_back({sample_named(name), 90, true});
   }
   return all;

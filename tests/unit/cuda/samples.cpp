@@ -247,6 +247,18 @@ std::vector<Sample> byte_samples() {
            layer(DType::Float8E4M3FN, DType::Float8E4M3FN, Cast::Mode::Saturate)}};
 }
 
+Sample excitation_sample(DType dtype) {
+  return {"squeeze_excitation", "squeeze-excitation",
+          [=](Net& net, const Dim& n, const Dim& /*length*/) {
+            const Value image = net.input({n, 16, 14, 14}, dtype);
+            const Value x = convolve(net, image, {window(image, 1, 1)}, 200);
+            const Value mean = reduce(Fn::Add, x, {2, 3}) / 196;
+            const Value hidden = convolve(net, mean, {window(mean, 1, 1)}, 10);
+            const Value scaled = x * convolve(net, hidden, {window(hidden, 1, 1)}, 200);
+            return convolve(net, scaled, {window(scaled, 1, 1)}, 16);
+          }};
+}
+
 Sample sample_named(const std::string& name) {
   for (const auto& samples : {portable_samples(), gemm_samples(), attention_samples(),
                               decoding_samples(), byte_samples()}) {

@@ -37,6 +37,8 @@ std::vector<Sample> attention_samples();
 /// Products of a few rows with weights.
 std::vector<Sample> decoding_samples();
 std::vector<Sample> byte_samples();
+/// Only Hopper has a kernel for it.
+Sample excitation_sample(DType dtype);
 
 Sample sample_named(const std::string& name);
 
