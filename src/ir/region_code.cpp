@@ -55,11 +55,4 @@ void drop_dead_code(Region& region) {
   if (!folds) region.reduced = 0;
 }
 
-void for_each_access(Region& region, const std::function<void(Access&)>& visit) {
-  for (Instruction& instruction : region.code) {
-    if (auto* load = std::get_if<Access>(&instruction.what)) visit(*load);
-  }
-  for (Store& store : region.stores) visit(store.to);
-}
-
 }  // namespace subito::ir

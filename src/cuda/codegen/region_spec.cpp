@@ -3,21 +3,14 @@
 
 #include "base/error.h"
 #include "cuda/codegen/region_writer.h"
+#include "ir/region_code.h"
 
 namespace subito::cuda {
 namespace {
 
-template <class Region, class Visit>
-void for_each_access(Region& region, Visit visit) {
-  for (auto& instruction : region.code) {
-    if (auto* load = std::get_if<ir::Access>(&instruction.what)) visit(*load);
-  }
-  for (auto& store : region.stores) visit(store.to);
-}
-
 std::vector<ir::Affine*> all_affines(ir::Region& region) {
   std::vector<ir::Affine*> affines;
-  for_each_access(region, [&](ir::Access& access) { affines.push_back(&access.at); });
+  ir::for_each_access(region, [&](ir::Access& access) { affines.push_back(&access.at); });
   for (ir::Instruction& instruction : region.code) {
     if (auto* index = std::get_if<ir::Affine>(&instruction.what)) affines.push_back(index);
   }
@@ -39,7 +32,7 @@ bool is_aligned(const ir::Access& access, const ir::Shape& shape, int64_t elemen
 
 RegionSpec::RegionSpec(const ir::Step& step, const std::vector<ir::Buffer>& all_buffers)
     : region(step.region) {
-  for_each_access(region, [&](const ir::Access& access) {
+  ir::for_each_access(region, [&](const ir::Access& access) {
     const ir::Buffer& buffer = all_buffers[access.buffer];
     buffers.push_back({access.buffer, buffer.dtype, buffer.kind == ir::Buffer::Kind::Constant});
   });
@@ -65,7 +58,7 @@ int RegionSpec::vector_width(int limit) const {
   }
   int width = std::min(limit, static_cast<int>(16 / narrowest));
   while (width > 1 && length.upper_bound() <= width / 2) width /= 2;
-  for_each_access(region, [&](const ir::Access& access) {
+  ir::for_each_access(region, [&](const ir::Access& access) {
     const auto per_load = static_cast<int>(16 / element_size(use(access.buffer).dtype));
     while (is_contiguous(access) && !is_aligned(access, region.shape, std::min(width, per_load))) {
       width /= 2;
