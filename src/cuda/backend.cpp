@@ -33,10 +33,11 @@ class CudaBackend : public Backend {
   }
 
   ir::ByteSupport byte_support() const override {
-    return {.integers = plan_options_.gpu.has_tensor_cores(DType::Int8),
+    const bool integers = plan_options_.gpu.has_tensor_cores(DType::Int8);
+    return {.integers = integers,
             .e4m3 = plan_options_.gpu.has_tensor_cores(DType::Float8E4M3FN) && options_.use_tf32,
             .signed_input = true,
-            .attention = plan_options_.gpu.has_tensor_cores(DType::Float16) && options_.use_tf32};
+            .attention = integers && options_.use_tf32};
   }
 
   void adapt(ir::Graph& graph) const override {

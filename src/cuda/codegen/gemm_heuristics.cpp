@@ -60,6 +60,7 @@ GemmHeuristics::GemmHeuristics(const Gemm& gemm, const GpuInfo& gpu)
     : unit_(gemm.unit),
       has_weights_(gemm.can_persist),
       has_async_copies_(gpu.has_async_copies()),
+      has_ldmatrix_(gpu.has_ldmatrix()),
       sum_bytes_(static_cast<int>(element_size(gemm.sum_dtype()))),
       element_bytes_(static_cast<int>(element_size(gemm.dtype))),
       rates_(gpu.rates),
@@ -126,7 +127,8 @@ double GemmHeuristics::persistent_cycles(const Tile& tile, const GemmSize& size)
   } else {
     const int columns = stream(tile, size).b_stays ? 0 : tile.columns / (tile.paired ? 2 : 1);
     const int loads = (tile.rows + columns) * kStageBytes;
-    products += static_cast<double>(size.k_tiles) * std::max(4 * step, loads / 57.0);
+    products +=
+        static_cast<double>(size.k_tiles) * std::max(4 * step, 1.0 * loads / rates_.l2_bytes);
   }
   const double epilogue = 3.5 * tile.rows * tile.columns / std::sqrt(tile.threads);
   // A consumer's epilogue runs beside the others' GEMMs, and slows them.
@@ -211,7 +213,10 @@ double GemmHeuristics::math_cycles(const Tile& tile) const {
   // Shared memory moves one row of a stage in a cycle. Each is written, and read by several warps.
   const int warps = tile.threads / 32;
   const int across = unit_ == MathUnit::Plain ? 1 : (tile.columns >= 64 ? 2 : 1);
-  const int rows_moved = tile.rows * (1 + across) + tile.columns * (1 + warps / across);
+  // Without ldmatrix, two lanes each read a fragment's row.
+  const int reads = unit_ == MathUnit::Mma && !has_ldmatrix_ ? 2 : 1;
+  const int rows_moved =
+      tile.rows * (1 + reads * across) + tile.columns * (1 + reads * warps / across);
   // Tensor cores take as long for a byte of any type.
   if (unit_ == MathUnit::Mma)
     return std::max<double>(area * kStageBytes / 2 / rates_.mma, rows_moved) + 0.15 * rows_moved;

@@ -82,6 +82,7 @@ class GemmHeuristics {
   MathUnit unit_;
   bool has_weights_;
   bool has_async_copies_;
+  bool has_ldmatrix_;
   int sum_bytes_;
   int element_bytes_;
   GpuRates rates_;

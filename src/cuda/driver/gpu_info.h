@@ -31,6 +31,7 @@ struct GpuInfo {
   /// For operands of this dtype. Float32 counts as TF32.
   bool has_tensor_cores(DType dtype) const;
   bool has_wgmma() const { return arch == 90; }
+  bool has_ldmatrix() const { return arch >= 75; }
   bool has_async_copies() const { return arch >= 80; }
   bool has_pdl() const { return arch >= 90; }
 };

@@ -13,7 +13,7 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
   using Rows = AttentionBlock::AttentionRows;
   using Rows::batch_, Rows::first_query_, Rows::head_, Rows::key_head_, Rows::key_warp_;
   using Rows::first_key_, Rows::sums_;
-  using Rows::keys_, Rows::kQueries, Rows::kThreads, Rows::lane_, Rows::p_, Rows::query_warp_;
+  using Rows::keys_, Rows::kQueries, Rows::kThreads, Rows::p_, Rows::query_warp_;
 
  public:
   using T = typename Config::Element;
@@ -116,54 +116,25 @@ class AttentionBlock : public AttentionRows<Config, (Config::kValue + 15) / 16 *
 
   void score(float (&scores)[Config::kKeys / 8][4], const char* keys) const {
 #pragma unroll
-    for (int byte = 0; byte < kHead * sizeof(T); byte += 32) {
+    for (int byte = 0; byte < kHead * sizeof(T); byte += kFragmentBytes) {
       unsigned q[4];
       load_fragment<T>(
-          q, shared_ + (query_warp_ * 16 + lane_ % 16) * kHeadPitch + byte + lane_ / 16 * 16);
+          q, shared_ + (query_warp_ * 16 + part_of_a().x) * kHeadPitch + byte + part_of_a().y * 16);
 #pragma unroll
       for (int j = 0; j < Config::kKeys / 8; j += 2) {
         unsigned k[4];
-        load_fragment<T>(k, keys + (j * 8 + lane_ / 16 * 8 + lane_ % 8) * kHeadPitch + byte +
-                                lane_ / 8 % 2 * 16);
-        mma<T>(scores[j], q, k[0], k[1]);
-        mma<T>(scores[j + 1], q, k[2], k[3]);
+        load_fragment<T>(k,
+                         keys + (j * 8 + part_of_b().x) * kHeadPitch + byte + part_of_b().y * 16);
+        multiply_fragments<T>(scores[j], scores[j + 1], q, k);
       }
     }
   }
 
   void accumulate(const float (&weights)[Config::kKeys / 8][4], const char* values) {
-    if constexpr (kSame<T, float>) {
-      // A lane holds the weights of keys 2t and 2t + 1 where the instruction expects t and t + 4.
-      // Reading the values in the same order makes up for it.
 #pragma unroll
-      for (int i = 0; i < Config::kKeys / 8; ++i) {
-        const unsigned a[4] = {round_to_tf32(weights[i][0]), round_to_tf32(weights[i][2]),
-                               round_to_tf32(weights[i][1]), round_to_tf32(weights[i][3])};
-        const float* row =
-            reinterpret_cast<const float*>(values + (i * 8 + lane_ % 4 * 2) * kValuePitch) +
-            lane_ / 4;
-#pragma unroll
-        for (int j = 0; j < kValue / 8; ++j) {
-          mma<T>(sums_[j], a, round_to_tf32(row[j * 8]),
-                 round_to_tf32(row[j * 8 + kValuePitch / 4]));
-        }
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < Config::kKeys / 8; i += 2) {
-        const unsigned a[4] = {narrow_pair<T>(weights[i][0], weights[i][1]),
-                               narrow_pair<T>(weights[i][2], weights[i][3]),
-                               narrow_pair<T>(weights[i + 1][0], weights[i + 1][1]),
-                               narrow_pair<T>(weights[i + 1][2], weights[i + 1][3])};
-#pragma unroll
-        for (int j = 0; j < kValue / 8; j += 2) {
-          unsigned b[4];
-          load_matrices<true>(b,
-                              values + (i * 8 + lane_ % 16) * kValuePitch + (j + lane_ / 16) * 16);
-          mma<T>(sums_[j], a, b[0], b[1]);
-          mma<T>(sums_[j + 1], a, b[2], b[3]);
-        }
-      }
+    for (int i = 0; i < Config::kKeys / 8; i += 2) {
+      multiply_results<T>(sums_, weights[i], weights[i + 1], values + i * 8 * kValuePitch,
+                          kValuePitch);
     }
   }
 

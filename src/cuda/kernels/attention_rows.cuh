@@ -13,6 +13,7 @@
 // warp.
 #pragma once
 
+#include "cuda/kernels/copies.cuh"
 #include "cuda/kernels/mma.cuh"
 
 namespace subito::cuda {
@@ -198,7 +199,7 @@ class AttentionRows {
   }
 
   const AttentionProblem& p_;
-  const int lane_ = threadIdx.x % 32;
+  const int lane_ = result_lane();
   const int query_warp_ = threadIdx.x / 32 % Config::kQueryWarps;
   const int key_warp_ = threadIdx.x / 32 / Config::kQueryWarps;
   int batch_;
@@ -243,8 +244,8 @@ class AttentionRows {
   }
 
   float total_of(int half) const {
-    const float pair = totals_[half] + exchange(totals_[half], 1);
-    return pair + exchange(pair, 2);
+    const float pair = totals_[half] + exchange(totals_[half], kLaneStep);
+    return pair + exchange(pair, 2 * kLaneStep);
   }
 
   int query(int half) const { return query_warp_ * 16 + half * 8 + lane_ / 4; }
@@ -268,8 +269,8 @@ class AttentionRows {
       float peak = lowest();
 #pragma unroll
       for (auto& tile : scores) peak = fmaxf(peak, fmaxf(tile[half * 2], tile[half * 2 + 1]));
-      peak = fmaxf(peak, exchange(peak, 1));
-      peak = fmaxf(peaks_[half], scale * fmaxf(peak, exchange(peak, 2)));
+      peak = fmaxf(peak, exchange(peak, kLaneStep));
+      peak = fmaxf(peaks_[half], scale * fmaxf(peak, exchange(peak, 2 * kLaneStep)));
       const float fade = weight(peaks_[half], pivot(peak));
       peaks_[half] = peak;
       totals_[half] *= fade;

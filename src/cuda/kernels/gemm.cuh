@@ -9,40 +9,40 @@
 // asynchronous copies, halfway from one turn to the next.
 #pragma once
 
+#include "cuda/kernels/mma.cuh"
 #include "cuda/kernels/stage_loader.cuh"
 
 namespace subito::cuda {
 
-#if __CUDA_ARCH__ >= 750
 /// Warps lie two across a tile, or one if it is narrow, and multiply on tensor cores.
 template <class T, int Rows, int Columns, int Threads>
 struct TensorCoreMath {
   static constexpr int kWarpsAcross = Columns >= 64 ? 2 : 1;
   static constexpr int kDown = Rows / (Threads / 32 / kWarpsAcross) / 16;
   static constexpr int kAcross = Columns / kWarpsAcross / 8;
+  static constexpr int kSteps = kStageBytes / kFragmentBytes;
   using Sum = Accumulator<T>;
 
   Sum sums[kDown][kAcross][4] = {};
-  const int lane = threadIdx.x % 32;
+  const int lane = result_lane();
   const int first_row = threadIdx.x / 32 / kWarpsAcross * kDown * 16;
   const int first_column = threadIdx.x / 32 % kWarpsAcross * kAcross * 8;
 
-  /// The fragments of the next 32 bytes of k are read while those of the last are multiplied.
+  /// The fragments of the next step of k are read while those of the last are multiplied.
   unsigned left[2][kDown][4];
   unsigned right[2][kAcross / 2][4];
 
   void fetch(const Stage& stage, int step) {
+    const int unit = step * kFragmentBytes / 16;
+    const int a = swizzled(first_row + spread_row(part_of_a().x), unit + part_of_a().y);
+    const int b = swizzled(first_column + part_of_b().x, unit + part_of_b().y);
 #pragma unroll
     for (int i = 0; i < kDown; ++i) {
-      load_fragment<T>(
-          left[step % 2][i],
-          stage.a + i * 16 * kStageBytes + swizzled(first_row + lane % 16, 2 * step + lane / 16));
+      load_fragment<T>(left[step % 2][i], stage.a + i * 16 * kStageBytes + a);
     }
 #pragma unroll
     for (int j = 0; j < kAcross / 2; ++j) {
-      load_fragment<T>(right[step % 2][j], stage.b + j * 16 * kStageBytes +
-                                               swizzled(first_column + lane / 16 * 8 + lane % 8,
-                                                        2 * step + lane / 8 % 2));
+      load_fragment<T>(right[step % 2][j], stage.b + j * 16 * kStageBytes + b);
     }
   }
 
@@ -50,15 +50,17 @@ struct TensorCoreMath {
 
   void multiply(const Stage& stage, const Stage& next, auto refill, auto turn) {
 #pragma unroll
-    for (int step = 0; step < 4; ++step) {
-      if (step == 3) turn();
-      fetch(step == 3 ? next : stage, (step + 1) % 4);
-      if (step == (kHasAsyncCopies ? 0 : 1)) refill();
+    for (int step = 0; step < kSteps; ++step) {
+      if (step == kSteps - 1) turn();
+      fetch(step == kSteps - 1 ? next : stage, (step + 1) % kSteps);
+      if (step == (kHasAsyncCopies ? 0 : kSteps / 2 - 1)) refill();
 #pragma unroll
-      for (int j = 0; j < kAcross; ++j) {
-        const unsigned* const b = right[step % 2][j / 2] + j % 2 * 2;
+      for (int j = 0; j < kAcross; j += 2) {
 #pragma unroll
-        for (int i = 0; i < kDown; ++i) mma<T>(sums[i][j], left[step % 2][i], b[0], b[1]);
+        for (int i = 0; i < kDown; ++i) {
+          multiply_fragments<T>(sums[i][j], sums[i][j + 1], left[step % 2][i],
+                                right[step % 2][j / 2]);
+        }
       }
     }
   }
@@ -68,18 +70,18 @@ struct TensorCoreMath {
   void spill(Sum* rows, int pitch, int first) const {
 #pragma unroll
     for (int i = 0; i < kDown; ++i) {
-      const unsigned row = first_row + i * 16 + lane / 4 - first;
+      const unsigned row = first_row + i * 16 + spread_row(lane / 4) - first;
       if (Count < Rows && row >= Count) continue;
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
         Sum* at = rows + row * pitch + first_column + j * 8 + lane % 4 * 2;
         *reinterpret_cast<Pack<Sum, 2>*>(at) = {sums[i][j][0], sums[i][j][1]};
-        *reinterpret_cast<Pack<Sum, 2>*>(at + 8 * pitch) = {sums[i][j][2], sums[i][j][3]};
+        *reinterpret_cast<Pack<Sum, 2>*>(at + spread_row(8) * pitch) = {sums[i][j][2],
+                                                                        sums[i][j][3]};
       }
     }
   }
 };
-#endif
 
 /// Threads multiply with ordinary arithmetic. A warp's lanes lie four down and eight across, with
 /// neighbours that share a row or a column, so shared memory serves each of its reads at once.

@@ -9,6 +9,7 @@
 // weights.
 #pragma once
 
+#include "cuda/kernels/copies.cuh"
 #include "cuda/kernels/gemv_math.cuh"
 
 namespace subito::cuda {

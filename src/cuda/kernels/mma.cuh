@@ -1,54 +1,30 @@
-// Asynchronous copies and warp-level tensor-core instructions.
+// A warp's products on tensor cores, with `mma.sync`.
+//
+// A fragment is `kFragmentBytes` of k for 16 rows of A or B. A tile of results is 16 x 8, of which
+// result lane `l` has columns `l % 4 * 2` and the next, in rows `l / 4` and `l / 4 + 8`.
 #pragma once
 
+#if __CUDA_ARCH__ < 750
+#include "cuda/kernels/mma_volta.cuh"
+#else
 #include "cuda/kernels/tile.cuh"
 
 namespace subito::cuda {
 
-inline constexpr bool kHasAsyncCopies = __CUDA_ARCH__ >= 800;
+inline constexpr int kFragmentBytes = 32;
 
-/// The two halves of a copy through registers. Without PDL, nothing writes a kernel's operands
-/// while it runs.
-inline void fetch_if(bool wanted, Pack<unsigned, 4>& to, const void* global) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-      : "+r"(to.words[0]), "+r"(to.words[1]), "+r"(to.words[2]), "+r"(to.words[3])
-      : "l"(global), "r"(static_cast<int>(wanted)));
+inline int result_lane() { return threadIdx.x % 32; }
+/// How far apart the four threads are that hold a row of results.
+inline constexpr int kLaneStep = 1;
+
+/// The row, and the 16-byte unit of it, that this thread names to `load_fragment`.
+inline int2 part_of_a() { return {result_lane() % 16, result_lane() / 16}; }
+inline int2 part_of_b() {
+  return {result_lane() / 16 * 8 + result_lane() % 8, result_lane() / 8 % 2};
 }
 
-inline void store_shared(char* to, const Pack<unsigned, 4>& unit) {
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(to)),
-               "r"(unit.words[0]), "r"(unit.words[1]), "r"(unit.words[2]), "r"(unit.words[3])
-               : "memory");
-}
-
-/// Copies `bytes` of an aligned 16, and zeroes the rest. Before sm_80 it is synchronous.
-inline void copy_async(char* to, const void* from, int bytes) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(bytes)
-               : "memory");
-#else
-  *reinterpret_cast<Pack<unsigned short, 8>*>(to) =
-      load<8>(static_cast<const unsigned short*>(from), bytes / 2);
-#endif
-}
-
-inline void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-}
-
-/// Waits until all but the last `Pending` groups of this thread's copies have landed.
-template <int Pending>
-void await_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-#endif
-}
-
-#if __CUDA_ARCH__ >= 750
+/// Which of 16 swizzled rows to take as A's `row`, so that its loads have no bank conflict.
+constexpr int spread_row(int row) { return row; }
 
 /// Four 8 x 16-byte matrices, each lane naming one row. Float32 fragments load the same way.
 template <bool Transposed = false>
@@ -131,6 +107,47 @@ void mma(Accumulator<T> (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b
 }
 
 #endif
-#endif
+
+/// Adds the product of two fragments to the left and right halves of a 16 x 16 tile.
+template <class T>
+void multiply_fragments(Accumulator<T> (&left)[4], Accumulator<T> (&right)[4],
+                        const unsigned (&a)[4], const unsigned (&b)[4]) {
+  mma<T>(left, a, b[0], b[1]);
+  mma<T>(right, a, b[2], b[3]);
+}
+
+/// Multiplies a tile of results, rounded to `T`, by 16 `rows` of `8 * Count` in shared memory.
+template <class T, int Count>
+void multiply_results(float (&sums)[Count][4], const float (&left)[4], const float (&right)[4],
+                      const char* rows, int pitch) {
+  const int lane = result_lane();
+  if constexpr (kSame<T, float>) {
+    // A lane holds columns 2t and 2t + 1 where the instruction expects t and t + 4. Reading the
+    // rows in the same order makes up for it.
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float* const held = half == 0 ? left : right;
+      const unsigned a[4] = {round_to_tf32(held[0]), round_to_tf32(held[2]), round_to_tf32(held[1]),
+                             round_to_tf32(held[3])};
+      const float* const row =
+          reinterpret_cast<const float*>(rows + (half * 8 + lane % 4 * 2) * pitch) + lane / 4;
+#pragma unroll
+      for (int j = 0; j < Count; ++j) {
+        mma<T>(sums[j], a, round_to_tf32(row[j * 8]), round_to_tf32(row[j * 8 + pitch / 4]));
+      }
+    }
+  } else {
+    const unsigned a[4] = {narrow_pair<T>(left[0], left[1]), narrow_pair<T>(left[2], left[3]),
+                           narrow_pair<T>(right[0], right[1]), narrow_pair<T>(right[2], right[3])};
+#pragma unroll
+    for (int j = 0; j < Count; j += 2) {
+      unsigned b[4];
+      load_matrices<true>(b, rows + lane % 16 * pitch + (j + lane / 16) * 16);
+      multiply_fragments<T>(sums[j], sums[j + 1], a, b);
+    }
+  }
+}
 
 }  // namespace subito::cuda
+
+#endif

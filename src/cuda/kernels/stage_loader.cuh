@@ -1,7 +1,7 @@
 // Fills the stages of gemm.cuh: with asynchronous copies, or before sm_80 through registers.
 #pragma once
 
-#include "cuda/kernels/mma.cuh"
+#include "cuda/kernels/copies.cuh"
 
 namespace subito::cuda {
 

@@ -137,6 +137,7 @@ TEST(Choices, ALargeConvolutionLoadsPatchesWithoutTuning) {
 TEST(Choices, AttentionNeedsTensorCoresAndPermissionToRound) {
   EXPECT_TRUE(has_attention_kernel({typical_gpu(80)}, DType::Float32, 64, 64));
   EXPECT_FALSE(has_attention_kernel({typical_gpu(80), false}, DType::Float32, 64, 64));
+  EXPECT_TRUE(has_attention_kernel({typical_gpu(70)}, DType::Float16, 64, 64));
   EXPECT_TRUE(has_attention_kernel({typical_gpu(75)}, DType::Float16, 64, 64));
   EXPECT_FALSE(has_attention_kernel({typical_gpu(75)}, DType::BFloat16, 64, 64));
   EXPECT_FALSE(has_attention_kernel({typical_gpu(90)}, DType::Float64, 64, 64));

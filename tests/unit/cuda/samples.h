@@ -11,7 +11,7 @@
 
 namespace subito::cuda {
 
-inline constexpr std::array kArchs{75, 80, 86, 87, 89, 90, 100, 120};
+inline constexpr std::array kArchs{70, 75, 80, 86, 87, 89, 90, 100, 120};
 
 struct Sample {
   std::string name;
