@@ -246,36 +246,6 @@ void copy_elements(int64_t rows, int64_t columns, Tile from, Tile to) {
   }
 }
 
-/// From adjacent rows to adjacent columns, in squares of eight little-endian words. The last
-/// ones overlap those before.
-void transpose_bytes(int64_t rows, int64_t columns, Tile from, Tile to) {
-  constexpr int kSide = 8;
-  if (std::min(rows, columns) < kSide) return copy_elements<uint8_t>(rows, columns, from, to);
-  for (int64_t top = 0; top < rows; top += kSide) {
-    for (int64_t left = 0; left < columns; left += kSide) {
-      const int64_t r = std::min(top, rows - kSide);
-      const int64_t c = std::min(left, columns - kSide);
-      std::array<uint64_t, kSide> words{};
-#pragma GCC unroll 8
-      for (int i = 0; i < kSide; ++i) std::memcpy(&words[i], from.at(r, c + i), kSide);
-      const auto swap_corners = [&](int side, uint64_t mask) {
-#pragma GCC unroll 8
-        for (int i = 0; i < kSide; ++i) {
-          if ((i & side) != 0) continue;
-          const uint64_t difference = (words[i] >> 8 * side ^ words[i + side]) & mask;
-          words[i] ^= difference << 8 * side;
-          words[i + side] ^= difference;
-        }
-      };
-      swap_corners(1, 0x00ff00ff00ff00ff);
-      swap_corners(2, 0x0000ffff0000ffff);
-      swap_corners(4, 0x00000000ffffffff);
-#pragma GCC unroll 8
-      for (int i = 0; i < kSide; ++i) std::memcpy(to.at(r + i, c), &words[i], kSide);
-    }
-  }
-}
-
 template <class T>
 void repeat_columns(int64_t rows, int64_t columns, Tile from, Tile to) {
   for (int64_t r = 0; r < rows; ++r) {
@@ -287,6 +257,15 @@ void repeat_columns(int64_t rows, int64_t columns, Tile from, Tile to) {
 }
 
 Tile transposed(const Tile& tile) { return {tile.data, tile.column_pitch, tile.row_pitch}; }
+
+bool copy_transposed(int64_t size, int64_t rows, int64_t columns, const Tile& from,
+                     const Tile& to) {
+  const auto transpose = vector_loops().transpose;
+  if (to.column_pitch == size && from.row_pitch == size)
+    return transpose(size, rows, columns, from, to);
+  return to.row_pitch == size && from.column_pitch == size &&
+         transpose(size, columns, rows, transposed(from), transposed(to));
+}
 
 }  // namespace
 
@@ -348,8 +327,6 @@ Loop encode_loop(DType narrow, bool saturate) {
 void copy_tile(int64_t size, int64_t rows, int64_t columns, const Tile& from, const Tile& to) {
   if (rows == 0 || columns == 0) return;
   if (columns == 1 && rows > 1) return copy_tile(size, 1, rows, transposed(from), transposed(to));
-  const auto transpose =
-      size == 4 ? vector_loops().transpose : (size == 1 ? transpose_bytes : nullptr);
   if (to.column_pitch == size && from.column_pitch == size) {
     const int64_t width = columns * size;
     if (from.row_pitch == width && to.row_pitch == width) {
@@ -359,11 +336,7 @@ void copy_tile(int64_t size, int64_t rows, int64_t columns, const Tile& from, co
     }
   } else if (to.column_pitch == size && from.column_pitch == 0) {
     visit_size(size, [&]<class T>(T) { repeat_columns<T>(rows, columns, from, to); });
-  } else if (transpose != nullptr && to.column_pitch == size && from.row_pitch == size) {
-    transpose(rows, columns, from, to);
-  } else if (transpose != nullptr && to.row_pitch == size && from.column_pitch == size) {
-    transpose(columns, rows, transposed(from), transposed(to));
-  } else {
+  } else if (!copy_transposed(size, rows, columns, from, to)) {
     visit_size(size, [&]<class T>(T) { copy_elements<T>(rows, columns, from, to); });
   }
 }

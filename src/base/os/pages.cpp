@@ -40,6 +40,7 @@ struct PageCache::Block {
 /// It never waits for its lock, which a forked child might find held for ever.
 class PageCache::FreeList {
  public:
+  static constexpr int64_t kSmallestBlock = 64 << 10;
   static constexpr int64_t kLargestBlock = 64 << 20;
 
   Block take(int64_t bytes) {
@@ -66,15 +67,17 @@ class PageCache::FreeList {
   std::vector<Block> blocks_ = std::vector<Block>(4);  ///< The one freed last comes first.
 };
 
-PageCache::PageCache() : free_list_(std::make_shared<FreeList>()) {}
+PageCache::PageCache()
+    : smaller_(std::make_shared<FreeList>()), huge_(std::make_shared<FreeList>()) {}
 
 std::shared_ptr<std::byte> PageCache::allocate(int64_t bytes) {
-  if (bytes < static_cast<int64_t>(kHugePage) || bytes > FreeList::kLargestBlock)
+  if (bytes < FreeList::kSmallestBlock || bytes > FreeList::kLargestBlock)
     return allocate_pages(bytes);
-  Block block = free_list_->take(bytes);
+  const auto& free_list = std::cmp_less(bytes, kHugePage) ? smaller_ : huge_;
+  Block block = free_list->take(bytes);
   if (block.memory == nullptr) block = {allocate_pages(bytes), bytes};
   std::byte* data = block.memory.get();
-  return {data, [block = std::move(block), home = std::weak_ptr(free_list_)](std::byte*) mutable {
+  return {data, [block = std::move(block), home = std::weak_ptr(free_list)](std::byte*) mutable {
             Block freed = std::move(block);
             if (const auto list = home.lock()) list->put(std::move(freed));
           }};

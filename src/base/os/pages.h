@@ -20,7 +20,9 @@ class PageCache {
  private:
   struct Block;
   class FreeList;
-  std::shared_ptr<FreeList> free_list_;
+  // Apart, so that smaller blocks do not push out the huge ones.
+  std::shared_ptr<FreeList> smaller_;
+  std::shared_ptr<FreeList> huge_;
 };
 
 }  // namespace subito

@@ -68,6 +68,8 @@ void update_narrow_floats(int64_t count, const Tile& place, const Tile& updates,
 
 void look_up(int64_t rows, int64_t columns, const Tile& indices, int64_t extent, int64_t stride,
              const ir::Access& access, const Tile& offsets) {
+  if (columns == 1 && indices.row_pitch == sizeof(int64_t) && offsets.row_pitch == sizeof(int64_t))
+    std::swap(rows, columns);
   const bool must_hit = access.out_of_range == ir::OutOfRange::Fail;
   const int64_t wrap = must_hit ? extent : 0;
   for (int64_t r = 0; r < rows; ++r) {

@@ -1,5 +1,6 @@
 // The product of unsigned and signed bytes. A lane of B holds a quad: four rows of one column.
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "base/os/cpu_info.h"
@@ -160,32 +161,38 @@ struct IntegerGemm {
       stage(strip.a[t][r] + offset, strip.depth, t * strip.depth / kQuad, row);
   }
 
+  /// Each tap of `a` has `quads` for a row, and their next part lies `kMostQuads` further.
   template <int kHeight>
-  static HWY_INLINE void panel(const Strip& strip, const Row (&a)[kHeight], const int32_t* b,
-                               const std::byte* ahead, std::byte* c) {
+  static HWY_INLINE void panel(const Strip& strip, std::span<const RowPointers> a, int64_t a_offset,
+                               int64_t quads, const int32_t* b, const std::byte* ahead,
+                               std::byte* c) {
     Sum sums[kHeight][kPanelVectors];
 #pragma GCC unroll 16
     for (int i = 0; i < kHeight * kPanelVectors; ++i)
       sums[i / kPanelVectors][i % kPanelVectors].clear();
     Sum offsets[kPanelVectors];  // What a row of zeros comes to.
     for (Sum& offset : offsets) offset.clear();
-    const int64_t quads = (strip.taps * strip.depth + kQuad - 1) / kQuad;
     const int64_t step = kQuad * strip.prefetch_step;
-    for (int64_t q = 0; q < quads; ++q, b += kPanel, ahead += step) {
-      prefetch(ahead);
+    for (const RowPointers& tap : a) {
+      const RowPointers rows = tap;
+      const int64_t end = a_offset + quads * kQuad;
+      for (int64_t at = a_offset; at < end; at += kQuad, b += kPanel, ahead += step) {
+        prefetch(ahead);
 #pragma GCC unroll 4
-      for (int p = 0; p < Sum::kParts; ++p) {
-        const IntVector left = Sum::part(hn::LoadU(Ints(), b), p);
-        const IntVector right = Sum::part(hn::LoadU(Ints(), b + kLanes), p);
-        if constexpr (kOffset<Sum> != 0) {
-          offsets[0].add(splat_int(static_cast<int32_t>(kOffset<Sum>)), left);
-          offsets[1].add(splat_int(static_cast<int32_t>(kOffset<Sum>)), right);
-        }
+        for (int p = 0; p < Sum::kParts; ++p) {
+          const IntVector left = Sum::part(hn::LoadU(Ints(), b), p);
+          const IntVector right = Sum::part(hn::LoadU(Ints(), b + kLanes), p);
+          if constexpr (kOffset<Sum> != 0) {
+            offsets[0].add(splat_int(static_cast<int32_t>(kOffset<Sum>)), left);
+            offsets[1].add(splat_int(static_cast<int32_t>(kOffset<Sum>)), right);
+          }
 #pragma GCC unroll 8
-        for (int r = 0; r < kHeight; ++r) {
-          const IntVector x = splat_int(static_cast<int32_t>(a[r][p][q]));
-          sums[r][0].add(x, left);
-          sums[r][1].add(x, right);
+          for (int r = 0; r < kHeight; ++r) {
+            int32_t quad = 0;
+            std::memcpy(&quad, rows[r] + at + p * kMostQuads * kQuad, kQuad);
+            sums[r][0].add(splat_int(quad), left);
+            sums[r][1].add(splat_int(quad), right);
+          }
         }
       }
     }
@@ -201,14 +208,23 @@ struct IntegerGemm {
 
   template <int kHeight>
   static void run(const Strip& strip) {
-    Row a[kHeight];
+    const bool in_place = Sum::kParts == 1 && kOffset<Sum> == 0 && strip.depth % kQuad == 0;
+    Row staged[kHeight];
+    RowPointers staged_rows{};
+    for (int r = 0; r < kHeight; ++r)
+      staged_rows[r] = reinterpret_cast<const std::byte*>(staged[r]);
+    const std::span<const RowPointers> a(in_place ? strip.a : &staged_rows,
+                                         in_place ? strip.taps : 1);
+    const int64_t quads = ((in_place ? 1 : strip.taps) * strip.depth + kQuad - 1) / kQuad;
     for (int64_t i = 0; i < strip.repeats; ++i) {
-      for (int r = 0; r < kHeight; ++r) stage_taps(strip, r, i * strip.a_step, a[r]);
+      for (int r = 0; r < kHeight && !in_place; ++r)
+        stage_taps(strip, r, i * strip.a_step, staged[r]);
       const std::byte* ahead = strip.prefetch + i * strip.taps * strip.depth * strip.prefetch_step;
       for (int64_t column = 0; column < strip.columns; column += kPanel) {
         const int64_t offset = column / kPanel * strip.panel_pitch;
-        panel(strip, a, reinterpret_cast<const int32_t*>(strip.b + offset), ahead + offset,
-              strip.c + i * kHeight * strip.c_pitch + column * sizeof(int32_t));
+        panel<kHeight>(strip, a, in_place ? i * strip.a_step : 0, quads,
+                       reinterpret_cast<const int32_t*>(strip.b + offset), ahead + offset,
+                       strip.c + i * kHeight * strip.c_pitch + column * sizeof(int32_t));
       }
     }
   }

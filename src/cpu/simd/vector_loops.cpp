@@ -1,5 +1,6 @@
 #include "cpu/simd/vector_loops.h"
 
+#include <bit>
 #include <cstring>
 #include <functional>
 #include <limits>
@@ -340,49 +341,70 @@ void copy_rows(int64_t rows, int64_t width, Tile from, Tile to) {
 }
 
 #if HWY_TARGET == HWY_SCALAR
-constexpr int64_t kSquare = 1;
+template <class T>
+constexpr int kSquare = 1;
 
-HWY_INLINE void transpose_square(Tile from, Tile to) { std::memcpy(to.data, from.data, 4); }
-#else
-constexpr int64_t kSquare = 4;
-
+template <class T>
 HWY_INLINE void transpose_square(Tile from, Tile to) {
+  std::memcpy(to.data, from.data, sizeof(T));
+}
+#else
+template <class T>
+constexpr int kSquare = 16 / sizeof(T);
+
+/// Each round interleaves the first half of the lines with the second, which moves one bit of an
+/// element's line number into its place in the line.
+template <class T>
+HWY_INLINE void transpose_square(Tile from, Tile to) {
+  constexpr int kSide = kSquare<T>;
   const hn::Full128<uint8_t> bytes;
-  const hn::Full128<uint32_t> words;
-  const hn::Full128<uint64_t> pairs;
-  hn::Vec<decltype(words)> in[4];
-  for (int c = 0; c < 4; ++c) {
-    in[c] = hn::BitCast(words, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from.at(0, c))));
+  const hn::Full128<T> tag;
+  hn::Vec<decltype(tag)> lines[kSide];
+#pragma GCC unroll 16
+  for (int c = 0; c < kSide; ++c)
+    lines[c] = hn::BitCast(tag, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from.at(0, c))));
+#pragma GCC unroll 4
+  for (int round = 0; round < std::countr_zero(unsigned{kSide}); ++round) {
+    hn::Vec<decltype(tag)> next[kSide];
+#pragma GCC unroll 8
+    for (int i = 0; i < kSide / 2; ++i) {
+      next[2 * i] = hn::InterleaveLower(tag, lines[i], lines[i + kSide / 2]);
+      next[2 * i + 1] = hn::InterleaveUpper(tag, lines[i], lines[i + kSide / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) lines[i] = next[i];
   }
-  for (int r = 0; r < 4; r += 2) {
-    const auto left = hn::BitCast(pairs, r == 0 ? hn::InterleaveLower(words, in[0], in[1])
-                                                : hn::InterleaveUpper(words, in[0], in[1]));
-    const auto right = hn::BitCast(pairs, r == 0 ? hn::InterleaveLower(words, in[2], in[3])
-                                                 : hn::InterleaveUpper(words, in[2], in[3]));
-    hn::StoreU(hn::BitCast(bytes, hn::InterleaveLower(pairs, left, right)), bytes,
-               to.row<uint8_t>(r));
-    hn::StoreU(hn::BitCast(bytes, hn::InterleaveUpper(pairs, left, right)), bytes,
-               to.row<uint8_t>(r + 1));
-  }
+#pragma GCC unroll 16
+  for (int r = 0; r < kSide; ++r)
+    hn::StoreU(hn::BitCast(bytes, lines[r]), bytes, to.row<uint8_t>(r));
 }
 #endif
 
-void transpose(int64_t rows, int64_t columns, Tile from, Tile to) {
-  const int64_t whole_rows = rows / kSquare * kSquare;
-  const int64_t whole_columns = columns / kSquare * kSquare;
+/// The last square along each axis may overlap the one before.
+template <class T>
+bool transpose_squares(int64_t rows, int64_t columns, Tile from, Tile to) {
+  constexpr int64_t kSide = kSquare<T>;
   // In bands a cache line high, so that each line that is read is used up at once.
-  for (int64_t top = 0; top < whole_rows; top += 16) {
-    const int64_t bottom = HWY_MIN(top + 16, whole_rows);
-    for (int64_t c = 0; c < whole_columns; c += kSquare) {
-      for (int64_t r = top; r < bottom; r += kSquare)
-        transpose_square(from.from(r, c), to.from(r, c));
+  constexpr int64_t kBand = 64 / sizeof(T);
+  if (rows < kSide || columns < kSide) return false;
+  for (int64_t band = 0; band < rows; band += kBand) {
+    for (int64_t left = 0; left < columns; left += kSide) {
+      const int64_t c = HWY_MIN(left, columns - kSide);
+      for (int64_t top = band; top < HWY_MIN(band + kBand, rows); top += kSide) {
+        const int64_t r = HWY_MIN(top, rows - kSide);
+        transpose_square<T>(from.from(r, c), to.from(r, c));
+      }
     }
   }
-  for (int64_t c = whole_columns; c < columns; ++c) {
-    for (int64_t r = 0; r < whole_rows; ++r) std::memcpy(to.at(r, c), from.at(r, c), 4);
-  }
-  for (int64_t r = whole_rows; r < rows; ++r) {
-    for (int64_t c = 0; c < columns; ++c) std::memcpy(to.at(r, c), from.at(r, c), 4);
+  return true;
+}
+
+bool transpose(int64_t size, int64_t rows, int64_t columns, Tile from, Tile to) {
+  switch (size) {
+    case 1: return transpose_squares<uint8_t>(rows, columns, from, to);
+    case 2: return transpose_squares<uint16_t>(rows, columns, from, to);
+    case 4: return transpose_squares<uint32_t>(rows, columns, from, to);
+    default: return false;
   }
 }
 

@@ -22,8 +22,9 @@ struct VectorLoops {
 
   /// Copies `width` bytes of each row.
   void (*copy_rows)(int64_t rows, int64_t width, Tile from, Tile to);
-  /// Copies four-byte elements from adjacent rows to adjacent columns.
-  void (*transpose)(int64_t rows, int64_t columns, Tile from, Tile to);
+  /// Copies elements of `size` bytes from adjacent rows to adjacent columns. False, with nothing
+  /// done, where vectors do not help.
+  bool (*transpose)(int64_t size, int64_t rows, int64_t columns, Tile from, Tile to);
 
   bool has_avx2;
 };

@@ -33,5 +33,15 @@ TEST(Pages, ACacheReusesOnlyFreedBlocksThatFit) {
   EXPECT_EQ(*again, std::byte{7});
 }
 
+TEST(Pages, SmallerBlocksAreReusedAndLeaveTheHugeOnesAlone) {
+  PageCache cache;
+  for (const int64_t bytes : {3 << 20, 200'000}) *cache.allocate(bytes) = std::byte{7};
+  EXPECT_EQ(*cache.allocate(200'000), std::byte{7});
+  std::vector<std::shared_ptr<std::byte>> many(20);
+  for (auto& block : many) block = cache.allocate(200'000);
+  many.clear();
+  EXPECT_EQ(*cache.allocate(3 << 20), std::byte{7});
+}
+
 }  // namespace
 }  // namespace subito
