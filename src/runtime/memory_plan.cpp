@@ -33,16 +33,22 @@ int64_t typical(const ir::Dim& bytes, std::span<const int64_t> examples) {
   return std::max(aligned(bytes.evaluate(examples)), MemoryPlan::kAlignment);
 }
 
-/// The first buffer to have had this one's memory.
-int owner_of(const ir::Schedule& schedule, int buffer) {
-  while (const std::optional<int> earlier = schedule.buffers[buffer].overwrites) buffer = *earlier;
-  return buffer;
+/// By buffer, the first to have had its memory.
+std::vector<int> find_owners(const ir::Schedule& schedule) {
+  std::vector<int> owners(schedule.buffers.size());
+  std::iota(owners.begin(), owners.end(), 0);
+  for (const ir::Step& step : schedule.steps) {
+    for (const int buffer : ir::buffers_written(step)) {
+      owners[buffer] = owners[schedule.buffers[buffer].overwrites.value_or(buffer)];
+    }
+  }
+  return owners;
 }
 
-std::vector<int> buffers_used(const ir::Schedule& schedule, size_t step) {
-  std::vector<int> buffers = ir::buffers_read(schedule.steps[step]);
-  for (const int written : ir::buffers_written(schedule.steps[step])) buffers.push_back(written);
-  for (int& buffer : buffers) buffer = owner_of(schedule, buffer);
+std::vector<int> buffers_used(const ir::Step& step, std::span<const int> owners) {
+  std::vector<int> buffers = ir::buffers_read(step);
+  for (const int written : ir::buffers_written(step)) buffers.push_back(written);
+  for (int& buffer : buffers) buffer = owners[buffer];
   return buffers;
 }
 
@@ -51,10 +57,10 @@ struct Candidates {
   std::vector<Candidate> slotted;
 };
 
-Candidates find_candidates(const ir::Schedule& schedule) {
+Candidates find_candidates(const ir::Schedule& schedule, std::span<const int> owners) {
   std::vector<size_t> last_step(schedule.buffers.size());
   for (size_t step = 0; step < schedule.steps.size(); ++step) {
-    for (const int buffer : buffers_used(schedule, step)) last_step[buffer] = step;
+    for (const int buffer : buffers_used(schedule.steps[step], owners)) last_step[buffer] = step;
   }
   std::vector<Candidate> candidates;
   std::vector<Candidate> slotted;
@@ -62,7 +68,7 @@ Candidates find_candidates(const ir::Schedule& schedule) {
   std::vector<size_t> live;
   for (size_t step = 0; step < schedule.steps.size(); ++step) {
     std::erase_if(live, [&](size_t index) { return candidates[index].last_step < step; });
-    for (const int index : buffers_used(schedule, step)) {
+    for (const int index : buffers_used(schedule.steps[step], owners)) {
       const ir::Buffer& buffer = schedule.buffers[index];
       if (buffer.kind != ir::Buffer::Kind::Temporary || seen[index]) continue;
       seen[index] = true;
@@ -129,11 +135,11 @@ int64_t first_fit(const Candidate& candidate, const std::vector<Candidate>& all)
 // Packs the buffers at typical sizes, largest first, and keeps only the order in which neighbours
 // lie. That order is a valid layout at any size.
 MemoryPlan::MemoryPlan(const ir::Schedule& schedule) : buffer_count_(schedule.buffers.size()) {
-  for (int buffer = 0; buffer < std::ssize(schedule.buffers); ++buffer) {
-    if (schedule.buffers[buffer].overwrites)
-      heirs_.emplace_back(buffer, owner_of(schedule, buffer));
+  const std::vector<int> owners = find_owners(schedule);
+  for (int buffer = 0; buffer < std::ssize(owners); ++buffer) {
+    if (owners[buffer] != buffer) heirs_.emplace_back(buffer, owners[buffer]);
   }
-  Candidates found = find_candidates(schedule);
+  Candidates found = find_candidates(schedule, owners);
   auto slotted = found.slotted.begin();
   for (const size_t slot : choose_slots(found.slotted)) {
     reuse_slots_.resize(std::max(reuse_slots_.size(), slot + 1));

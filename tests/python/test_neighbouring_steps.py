@@ -77,6 +77,13 @@ def test_a_residual(backend, use):
     layers.check(backend, "tf32", y, {"x": ["n", 24, 45, 45]}, requests, tune=use == "last")
 
 
+def excited(layers, channels, hidden):
+    x = layers.conv("x", 16, channels, 1, 1)
+    inner = layers.conv(layers.add("GlobalAveragePool", x), channels, hidden, 1, 1)
+    gate = layers.conv(layers.add("Softplus", inner), hidden, channels, 1, 1)
+    return layers.conv(layers.add("Mul", x, layers.add("Sigmoid", gate)), channels, 16, 1, 1)
+
+
 @every_arithmetic
 @pytest.mark.parametrize(
     ("channels", "hidden", "side"),
@@ -84,12 +91,16 @@ def test_a_residual(backend, use):
 )
 def test_squeeze_and_excitation(backend, arithmetic, channels, hidden, side):
     layers = Layers()
-    x = layers.conv("x", 16, channels, 1, 1)
-    inner = layers.conv(layers.add("GlobalAveragePool", x), channels, hidden, 1, 1)
-    gate = layers.conv(layers.add("Softplus", inner), hidden, channels, 1, 1)
-    y = layers.conv(layers.add("Mul", x, layers.add("Sigmoid", gate)), channels, 16, 1, 1)
+    y = excited(layers, channels, hidden)
     requests = [{"n": n} for n in (1, 3, 40, 1)]
     layers.check(backend, arithmetic, y, {"x": ["n", 16, side, side]}, requests)
+
+
+@pytest.mark.parametrize("batch", [1, 8, 9])
+def test_squeeze_and_excitation_at_a_fixed_batch(backend, batch):
+    layers = Layers()
+    y = excited(layers, 72, 24)
+    layers.check(backend, "tf32", y, {"x": [batch, 16, 7, 7]}, [{}], tune=True)
 
 
 EPILOGUES = {

@@ -27,10 +27,16 @@ CudaProgram::CudaProgram(KernelPlan plan)
   find_boundaries();
 }
 
+std::vector<int> CudaProgram::generic_variants(size_t step) const {
+  if (plan_.schedule.steps[step].condition == 0) return {};
+  return kernel(step).generic_variants();
+}
+
 std::vector<std::string> CudaProgram::generic_sources() const {
   std::vector<std::string> sources;
-  for (const auto& kernel : plan_.kernels) {
-    for (const int variant : kernel->generic_variants()) sources.push_back(kernel->source(variant));
+  for (size_t step = 0; step < step_count(); ++step) {
+    for (const int variant : generic_variants(step))
+      sources.push_back(kernel(step).source(variant));
   }
   return sources;
 }
@@ -59,9 +65,9 @@ std::vector<std::shared_ptr<const Module>> CudaProgram::load_modules(
   sources.insert(sources.end(), more.begin(), more.end());
   const auto loaded = modules.load(sources, ModuleCache::For::Request);
   auto next = loaded.begin();
-  for (const auto& kernel : plan_.kernels) {
+  for (size_t step = 0; step < step_count(); ++step) {
     auto& variants = generic_.emplace_back();
-    for (const int variant : kernel->generic_variants()) {
+    for (const int variant : generic_variants(step)) {
       variants.resize(std::max(variants.size(), static_cast<size_t>(variant) + 1));
       variants[variant] = *next++;
     }

@@ -66,6 +66,8 @@ class CudaProgram : public Program {
   std::vector<std::shared_ptr<const Module>> load_modules(ModuleCache& modules,
                                                           const std::vector<std::string>& more);
   void find_boundaries();
+  /// None for a step that runs at no size.
+  std::vector<int> generic_variants(size_t step) const;
   std::vector<std::string> generic_sources() const;
 
   int64_t id_;
