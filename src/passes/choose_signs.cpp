@@ -1,12 +1,12 @@
 // Each quantised value that changes its sign is replaced by a conversion back to the old one. Users
 // that can do without look through that conversion, and the others see what they saw before.
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 
 #include "base/dtype.h"
 #include "ir/subgraph.h"
 #include "passes/constant_values.h"
+#include "passes/dequantized.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 
@@ -27,16 +27,13 @@ class SignChooser {
     if (shifted == widened_.end()) return std::nullopt;
     const auto& [wide, shift] = shifted->second;
     const std::optional<double> zero_point = splat_value(value.operand(1));
-    if (!zero_point || !is_code(*zero_point) || wide.dtype() != value.dtype()) return std::nullopt;
+    if (!zero_point || !is_zero_point(*zero_point) || wide.dtype() != value.dtype())
+      return std::nullopt;
     const auto moved = static_cast<int>(*zero_point) + shift;
     return moved == 0 ? wide : wide - moved;
   }
 
  private:
-  static bool is_code(double number) {
-    return std::abs(number) < 256 && number == std::rint(number);
-  }
-
   /// What the other sign adds to a value of this dtype.
   static int shift_from(DType dtype) { return dtype == DType::Int8 ? 128 : -128; }
 
@@ -45,15 +42,10 @@ class SignChooser {
   }
 
   std::optional<Value> requantize(Value value) {
-    Value steps = value.operand(0);
-    double zero_point = 0;
-    if (const auto sum = match_with_number(steps, Fn::Add);
-        sum && is(sum->value, Fn::Round) && is_code(sum->number)) {
-      steps = sum->value.operand(0);
-      zero_point = sum->number;
-    }
+    const Quantizer quantizer = split_zero_point(value);
+    Value steps = quantizer.real;
     const bool is_int8 = value.dtype() == DType::Int8;
-    zero_point += shift_from(value.dtype());
+    const auto zero_point = static_cast<double>(quantizer.zero_point + shift_from(value.dtype()));
     if (support_.signed_input ? zero_point != 0 : !is_int8) return std::nullopt;
     if (zero_point != 0) steps = round(cast(steps, DType::Float32)) + zero_point;
     return convert_back(cast(steps, is_int8 ? DType::UInt8 : DType::Int8, Cast::Mode::Round));

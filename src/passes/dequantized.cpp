@@ -163,14 +163,18 @@ Match match(Value value, int depth, bool may_split) {
 
 std::optional<Dequantized> match_dequantized(Value value) { return match(value, 0, true); }
 
+bool is_zero_point(double number) { return std::abs(number) < 256 && number == std::rint(number); }
+
+Quantizer split_zero_point(Value quantized) {
+  const auto sum = match_with_number(quantized.operand(0), Fn::Add);
+  if (!sum || !is(sum->value, Fn::Round) || !is_zero_point(sum->number))
+    return {quantized.operand(0)};
+  return {sum->value.operand(0), 1, static_cast<int64_t>(sum->number)};
+}
+
 std::optional<Quantizer> match_quantizer(Value value) {
   if (!quantizes(value) || !is_byte_integer(value.dtype())) return std::nullopt;
-  Quantizer quantizer{value.operand(0)};
-  if (const auto sum = match_with_number(quantizer.real, Fn::Add);
-      sum && is(sum->value, Fn::Round) && std::abs(sum->number) < 256 &&
-      sum->number == std::rint(sum->number)) {
-    quantizer = {sum->value.operand(0), 1, static_cast<int64_t>(sum->number)};
-  }
+  Quantizer quantizer = split_zero_point(value);
   for (int depth = 0; depth < kDeepest && quantizer.real.uses() == 1; ++depth) {
     const std::optional<WithNumber> scaled = match_scaled(quantizer.real);
     if (scaled) quantizer.factor *= scaled->number;

@@ -27,6 +27,12 @@ struct Quantizer {
   int64_t zero_point = 0;
 };
 
+/// Whether a byte of either sign could have it as its zero point.
+bool is_zero_point(double number);
+
+/// For a value that `quantizes`. The factor is 1.
+Quantizer split_zero_point(ir::Value quantized);
+
 /// It takes in constant factors for as long as nothing else uses what they scale.
 std::optional<Quantizer> match_quantizer(ir::Value value);
 
