@@ -88,6 +88,34 @@ def test_outputs_allocated_on_a_device(backend, step):
     np.testing.assert_equal([it.numpy() for it in kept], [-X[:n, :n] for n in (4, 2, 3)])
 
 
+def test_a_result_that_nobody_kept_gives_its_memory_to_the_next(cuda):
+    session = cuda.session(CHAIN)
+    binding = session.io_binding()
+    binding.bind_output("next", "cuda")
+    addresses = set()
+    for scale in range(ROUNDS):
+        binding.bind_cpu_input("x", X)
+        binding.bind_cpu_input("state", scale * np.eye(4, dtype=np.float32))
+        session.run_with_iobinding(binding)
+        addresses.add(binding.get_outputs()[0].data_ptr())
+        np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], scale**2 * X @ X)
+    assert len(addresses) == 1
+
+
+def test_the_last_result_bound_as_an_input_by_its_address_alone(backend, step):
+    x, expected = np.ones((600, 600), np.float32), np.tri(600, dtype=np.float32)
+    binding = step.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_cpu_input("state", expected)
+    binding.bind_output("next", backend.name)
+    for _ in range(ROUNDS):
+        step.run_with_iobinding(binding)
+        address = binding.get_outputs()[0].data_ptr()
+        binding.bind_input("state", backend.name, 0, np.float32, x.shape, address)
+        expected = expected.T + x
+    np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], expected)
+
+
 def run_chain(backend, session, size, seed):
     """Runs CHAIN on new buffers. Returns them, the result last, and what that must hold."""
     a, b = np.random.default_rng(seed).integers(-1, 2, (2, size, size)).astype(np.float32)
