@@ -37,6 +37,7 @@ def write(folder: Path, name: str, kind: str) -> None:
     shape, rng = SHAPES[name], np.random.default_rng(0)
     real = np.float32 if kind == "fp32" else np.float16
     real_type = helper.np_dtype_to_tensor_dtype(np.dtype(real))
+    folder.mkdir(parents=True, exist_ok=True)
     nodes, weights, data = [], [], (folder / f"{name}_{kind}.data").open("wb")
     pool = rng.standard_normal(4_000_037, np.float32)
 
