@@ -11,7 +11,7 @@ namespace {
 
 /// What the GPU is asked to copy at a time, and what a thread does.
 constexpr size_t kPart = size_t{1} << 20;
-constexpr size_t kShare = size_t{32} << 10;
+constexpr size_t kShare = size_t{16} << 10;
 
 class Download {
  public:
