@@ -23,7 +23,8 @@ class Autoencoder:
 
 def main() -> None:
     ray.init(include_dashboard=False)
-    clips = ray.data.from_numpy(np.full((64, 80, 100), 0.5, np.float32))
+    # Ray gives a block to one worker, so there must be several for both to have work.
+    clips = ray.data.from_numpy(np.split(np.full((64, 80, 100), 0.5, np.float32), 4))
     results = clips.map_batches(
         Autoencoder,
         fn_constructor_args=[MODEL.read_bytes()],
