@@ -29,4 +29,7 @@ add_custom_target(subito_python ALL DEPENDS subito_core ${copies})
 
 if(SKBUILD)
   subito_install(subito_core .)
+  if(TARGET subito_ort_link)
+    add_dependencies(subito_python subito_ort_link)
+  endif()
 endif()

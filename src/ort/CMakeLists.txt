@@ -64,10 +64,17 @@ foreach(alias IN LISTS aliases)
 endforeach()
 
 # onnxruntime-genai looks for the library in the package.
-file(MAKE_DIRECTORY ${compat}/${package}/capi)
-file(CREATE_LINK ../../../libonnxruntime.so.1 ${compat}/${package}/capi/libonnxruntime.so SYMBOLIC)
-install(FILES ${compat}/${package}/capi/libonnxruntime.so DESTINATION ${subito_compat_dir}/${package}/capi)
-
-if(NOT SKBUILD)
+if(SKBUILD)
+  # A link would become one more copy. dlsym also searches what an empty library depends on.
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(subito_ort_link MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  target_link_libraries(subito_ort_link PRIVATE subito_ort)
+  target_link_options(subito_ort_link PRIVATE LINKER:--no-as-needed)
+  set_target_properties(subito_ort_link PROPERTIES OUTPUT_NAME onnxruntime INSTALL_RPATH $ORIGIN/../../..)
+  install(TARGETS subito_ort_link DESTINATION ${subito_compat_dir}/${package}/capi)
+else()
+  file(MAKE_DIRECTORY ${compat}/${package}/capi)
+  file(CREATE_LINK ../../../libonnxruntime.so.1 ${compat}/${package}/capi/libonnxruntime.so SYMBOLIC)
+  install(FILES ${compat}/${package}/capi/libonnxruntime.so DESTINATION ${subito_compat_dir}/${package}/capi)
   include(${PROJECT_SOURCE_DIR}/cmake/onnxruntime_package.cmake)
 endif()
