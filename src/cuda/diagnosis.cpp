@@ -63,7 +63,7 @@ Finding optional_library(const char* name, const std::optional<SharedLibrary>& l
     finding.problem = "this build for Windows cannot use it, so tuning cannot choose its kernels";
   } else if (!is_built_in) {
     finding.problem = "Subito was built without its headers, so tuning cannot choose its kernels";
-    finding.remedy = "./dev build";
+    finding.remedy = "install Subito with pip, or build it with ./dev build";
   } else if (!library) {
     finding.searched = as_text(library_folders());
     finding.problem = "it was not found, so tuning cannot choose its kernels";

@@ -42,10 +42,9 @@ LibraryFunction load_function(const std::filesystem::path& library, const char* 
   const std::optional<SharedLibrary> opened =
       SharedLibrary::open(library.has_parent_path() ? std::filesystem::absolute(library) : library);
   if (!opened) {
+    const std::string reason = SharedLibrary::why_open_failed();
     fail(ErrorCode::NoSuchFile, "cannot load {:?}: {}", library.string(),
-         std::filesystem::exists(library)
-             ? "it is no library for this machine, or needs one that is missing"
-             : "there is no such file");
+         std::filesystem::exists(library) ? reason : "there is no such file");
   }
   LibraryFunction function{opened->native_handle(), nullptr};
   if (!opened->find(name, function.address)) {

@@ -110,6 +110,13 @@ def test_a_bad_library_is_named(tmp_path):
         subito.SessionOptions().register_custom_ops_library(subito._core.__file__)
 
 
+def test_what_a_library_lacks_is_named(tmp_path):
+    (tmp_path / "ops.c").write_text("extern int elsewhere; int* needed = &elsewhere;")
+    run("cc", "-shared", "-fPIC", tmp_path / "ops.c", "-o", tmp_path / "ops.so")
+    with pytest.raises(subito.errors.NoSuchFile, match="undefined symbol: elsewhere"):
+        subito.SessionOptions().register_custom_ops_library(tmp_path / "ops.so")
+
+
 def test_a_pickled_session_loads_its_library_again(library):
     session = open_with(subito, library, between_kernels(custom("Stretch", ["a"], "b", factor=2.0)))
     assert pickle.loads(pickle.dumps(session)).run(None, {"x": np.float32([1])})[0] == -4

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 
 namespace subito {
 
@@ -11,6 +12,8 @@ class SharedLibrary {
   /// A bare name is looked for where the system's loader looks, but on Windows never in the
   /// current folder or on PATH.
   static std::optional<SharedLibrary> open(const std::filesystem::path& file);
+  /// In the loader's words, straight after `open` has failed on this thread.
+  static std::string why_open_failed();
   /// Only if the process has a library of that name already.
   static std::optional<SharedLibrary> if_loaded(const std::filesystem::path& file);
 

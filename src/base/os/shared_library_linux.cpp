@@ -10,6 +10,11 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::filesystem::path& fi
   return handle != nullptr ? std::optional(SharedLibrary(handle)) : std::nullopt;
 }
 
+std::string SharedLibrary::why_open_failed() {
+  const char* const reason = dlerror();  // NOLINT(concurrency-mt-unsafe): it is per thread.
+  return reason != nullptr ? reason : "";
+}
+
 std::optional<SharedLibrary> SharedLibrary::if_loaded(const std::filesystem::path& file) {
   void* handle = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   return handle != nullptr ? std::optional(SharedLibrary(handle)) : std::nullopt;

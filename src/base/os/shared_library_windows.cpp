@@ -1,3 +1,5 @@
+#include <system_error>
+
 #include "base/os/paths.h"
 #include "base/os/shared_library.h"
 #include "base/os/win32.h"
@@ -18,6 +20,10 @@ std::optional<SharedLibrary> SharedLibrary::open(const fs::path& file) {
   HMODULE module = LoadLibraryExW(file.lexically_normal().c_str(), nullptr, places);
   SetThreadErrorMode(mode, nullptr);
   return module != nullptr ? std::optional(SharedLibrary(module)) : std::nullopt;
+}
+
+std::string SharedLibrary::why_open_failed() {
+  return std::system_category().message(static_cast<int>(GetLastError()));
 }
 
 std::optional<SharedLibrary> SharedLibrary::if_loaded(const fs::path& file) {
