@@ -250,7 +250,8 @@ double GemmHeuristics::estimated_cycles(const Choice& choice, const GemmSize& si
   double wait = hopper ? 3300 : 2700;
   if (choice.split_k > 1) {
     epilogue += hopper ? area * (10 + choice.split_k) / 80 : area * choice.split_k / 6;
-    wait += (hopper ? 1000 : 3000) + 70 * choice.split_k;
+    // The term in the area is fitted to whole models at a small batch, untuned.
+    wait += (hopper ? 1000 + area / 8 : 3000) + 70 * choice.split_k;
   }
   // A multiprocessor's blocks share its arithmetic and its loads, and hide each other's waits.
   const double alone = wait + epilogue + k_tiles * std::max(stage, 70 + 510.0 / choice.stages);

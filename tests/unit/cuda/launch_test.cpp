@@ -125,6 +125,14 @@ TEST(Choices, OnlyAProductThatLeavesTheCardIdleIsSplit) {
   }
 }
 
+TEST(Choices, AWideProductOfFewRowsTakesSmallTilesRatherThanASplit) {
+  const Sample wide{"wide", "gemm", [](passes::Net& net, const ir::Dim& n, const ir::Dim& length) {
+                      return net.linear(net.input({n, length, 768}, DType::Float16), 2304);
+                    }};
+  const KernelPlan plan = wide.plan(90);
+  EXPECT_EQ(wide.find(plan)->choose(Sizes{1, 128}).split_k, 1);
+}
+
 TEST(Choices, ALargeConvolutionLoadsPatchesWithoutTuning) {
   const Sample conv = sample_named("deep_conv");
   const KernelPlan plan = conv.plan(90);
