@@ -18,7 +18,7 @@ arena = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
 memory = ort.OrtMemoryInfo("Cpu", arena, 0, ort.OrtMemType.DEFAULT)
 ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
 assert ort.OrtDevice.make("cuda", 1).device_id() == 1
-prepared = ort.backend.prepare(ort.datasets.get_example("sigmoid.onnx"), "CPU")
+prepared = ort.backend.prepare(ort.datasets.get_example("sigmoid.onnx"), ort.get_device())
 assert (prepared.run(np.zeros((3, 4, 5), np.float32))[0] == 0.5).all()
 assert prepared._session.counters()["runs"] == 1
 assert isinstance(prepared._session.io_binding(), ort.SessionIOBinding)
