@@ -88,18 +88,16 @@ def test_outputs_allocated_on_a_device(backend, step):
     np.testing.assert_equal([it.numpy() for it in kept], [-X[:n, :n] for n in (4, 2, 3)])
 
 
-def test_a_result_that_nobody_kept_gives_its_memory_to_the_next(cuda):
-    session = cuda.session(CHAIN)
-    binding = session.io_binding()
-    binding.bind_output("next", "cuda")
-    addresses = set()
-    for scale in range(ROUNDS):
-        binding.bind_cpu_input("x", X)
-        binding.bind_cpu_input("state", scale * np.eye(4, dtype=np.float32))
-        session.run_with_iobinding(binding)
-        addresses.add(binding.get_outputs()[0].data_ptr())
-        np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], scale**2 * X @ X)
-    assert len(addresses) == 1
+def test_a_run_that_fails_leaves_the_last_results(backend, step):
+    binding = step.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_cpu_input("state", X)
+    binding.bind_output("next", backend.name)
+    step.run_with_iobinding(binding)
+    binding.clear_binding_inputs()
+    with pytest.raises(errors.InvalidArgument):
+        step.run_with_iobinding(binding)
+    np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], X.T + X)
 
 
 def test_the_last_result_bound_as_an_input_by_its_address_alone(backend, step):

@@ -162,10 +162,7 @@ void IoBinding::bind_input(const std::string& name, Value value) {
   const std::string& key = session_.input(name).name;
   // ONNX Runtime's CUDA provider reads host memory now, and programs then fill it again.
   const auto take_copy = [&](Tensor& tensor, Tensor* spare) {
-    if (tensor.device().kind != DeviceKind::Cpu) {
-      may_borrow_outputs_ = true;
-      return;
-    }
+    if (tensor.device().kind != DeviceKind::Cpu) return;
     if (spare->dtype() != tensor.dtype() || spare->shape() != tensor.shape() || !spare->data()) {
       *spare = Tensor(tensor.dtype(), tensor.shape());
     }
@@ -180,8 +177,6 @@ void IoBinding::bind_input(const std::string& name, Value value) {
     spares.resize(tensors.size());
     for (size_t index = 0; index < tensors.size(); ++index)
       take_copy(tensors[index], &spares[index]);
-  } else {
-    may_borrow_outputs_ = true;
   }
   inputs_[key] = std::move(value);
 }
@@ -194,7 +189,6 @@ void IoBinding::bind_output(OutputRequest request) {
   requests.resize(std::max(requests.size(), index + 1));
   outputs_.resize(requests.size());
   outputs_[index] = request.into ? Value(*request.into) : Value();
-  may_borrow_outputs_ |= request.into.has_value();
   requests[index] = std::move(request);
 }
 
@@ -209,12 +203,7 @@ void IoBinding::run(const RunControl* control) {
   options_.synchronize = true;
   options_.trim_afterwards = false;
   if (control) control->apply_to(options_);
-  // The new results then get the same memory, and a CUDA graph needs no patch.
-  for (size_t index = 0; index < outputs_.size() && !may_borrow_outputs_; ++index) {
-    if (!options_.outputs[index].into) outputs_[index] = Value();
-  }
   outputs_ = session_.run(inputs_, options_);
-  may_borrow_outputs_ = false;
 }
 
 void IoBinding::synchronize_inputs() const { synchronize(session_.session().device()); }

@@ -106,7 +106,6 @@ class IoBinding {
   void clear_inputs() { inputs_.clear(); }
   void clear_outputs();
 
-  /// It first lets go of the last run's results.
   void run(const RunControl* control);
   /// Waits for all work on the session's GPU, whoever gave it.
   void synchronize_inputs() const;
@@ -124,8 +123,6 @@ class IoBinding {
   std::map<std::string, Sequence> host_copies_;  ///< Kept for the next binding of each name.
   RunConfig options_;
   std::vector<Value> outputs_;
-  /// Whether something was bound since the last run that may be a bare pointer into its results.
-  bool may_borrow_outputs_ = false;
 };
 
 }  // namespace subito::ort
